@@ -1,0 +1,50 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+#define FORMAT_INTO(buffer, format)                            \
+    do {                                                       \
+        va_list args;                                          \
+        va_start(args, format);                                \
+        (void)vsnprintf(buffer, sizeof(buffer), format, args); \
+        va_end(args);                                          \
+    } while (0)
+
+bool reject(Error *error, const char *format, ...) {
+    error->status = EXIT_BAD_INPUT;
+    FORMAT_INTO(error->message, format);
+    return false;
+}
+
+bool fail(Error *error, const char *format, ...) {
+    error->status = EXIT_FAILED;
+    FORMAT_INTO(error->message, format);
+    return false;
+}
+
+bool error_within(Error *error, const char *format, ...) {
+    const Error inner = *error;
+    FORMAT_INTO(error->message, format);
+    size_t used = strlen(error->message);
+    if (snprintf(error->message + used, sizeof error->message - used, ": %s", inner.message) < 0)
+        *error = inner;
+    return false;
+}
+
+void die(const char *format, ...) {
+    Error error;
+    FORMAT_INTO(error.message, format);
+    log_error("%s", error.message);
+    (void)fflush(NULL);
+    _exit(EXIT_FAILED); /* exit handlers would run under the feet of the other threads */
+}
+
+void check_errno(int code, const char *call) {
+    if (code)
+        die("%s: %s", call, strerror(code));
+}

@@ -1,0 +1,164 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+
+bool file_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
+}
+
+bool folder_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool folder_is_empty(const char *path) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return errno == ENOENT;
+    const struct dirent *entry;
+    do
+        entry = readdir(folder);
+    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+    bool empty = !entry;
+    return closedir(folder) == 0 && empty;
+}
+
+bool folder_create(const char *path, Error *error) {
+    char *part = xformat("%s/", path);
+    bool ok = true;
+    for (char *slash = strchr(part + 1, '/'); ok && slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        int cause = mkdir(part, 0777) == 0 ? 0 : errno;
+        if (cause && !folder_exists(part))
+            ok = (cause == ENOSPC ? fail : reject)(error, "%s: cannot create the folder: %s", part,
+                                                   cause == EEXIST ? "a file has that name"
+                                                                   : strerror(cause));
+        *slash = '/';
+    }
+    free(part);
+    return ok;
+}
+
+bool file_open(const char *path, int *descriptor, int64_t *size, Error *error) {
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang us */
+    if (*descriptor < 0)
+        return reject(error, "%s: cannot open: %s", path, strerror(errno));
+    struct stat status;
+    if (fstat(*descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+        (void)close(*descriptor);
+        *descriptor = -1;
+        return reject(error, "%s: not a regular file", path);
+    }
+    *size = status.st_size;
+    return true;
+}
+
+static bool transfer(int descriptor, char *memory, int64_t bytes, int64_t offset, bool writing) {
+    for (int64_t done = 0; done < bytes;) {
+        size_t left = (size_t)(bytes - done);
+        ssize_t moved = writing ? pwrite(descriptor, memory + done, left, offset + done)
+                                : pread(descriptor, memory + done, left, offset + done);
+        if (moved == 0)
+            errno = EIO;
+        if (moved <= 0 && errno != EINTR)
+            return false;
+        done += max64(moved, 0);
+    }
+    return true;
+}
+
+bool file_read_at(int descriptor, void *to, int64_t bytes, int64_t offset) {
+    return transfer(descriptor, to, bytes, offset, false);
+}
+
+bool file_write_at(int descriptor, const void *from, int64_t bytes, int64_t offset) {
+    return transfer(descriptor, (char *)from, bytes, offset, true);
+}
+
+bool file_map(const char *path, Mapping *mapping, Error *error) {
+    int descriptor;
+    int64_t size = 0;
+    *mapping = (Mapping){.bytes = (const unsigned char *)""};
+    if (!file_open(path, &descriptor, &size, error))
+        return false;
+    bool ok = true;
+    if (size > 0) {
+        void *bytes = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        if (bytes == MAP_FAILED)
+            ok = fail(error, "%s: cannot map: %s", path, strerror(errno));
+        else
+            *mapping = (Mapping){bytes, size};
+    }
+    (void)close(descriptor); /* it was only read */
+    return ok;
+}
+
+void file_unmap(Mapping *mapping) {
+    if (mapping->size > 0 && munmap((void *)mapping->bytes, (size_t)mapping->size) != 0)
+        die("munmap: %s", strerror(errno));
+    *mapping = (Mapping){0};
+}
+
+static void draft_free(Draft *draft) {
+    free(draft->path);
+    free(draft->temporary);
+    *draft = (Draft){0};
+}
+
+bool draft_open(Draft *draft, const char *path, Error *error) {
+    draft->path = xstrdup(path);
+    draft->temporary = xformat("%s.partial-%d", path, (int)getpid());
+    draft->stream = fopen(draft->temporary, "w+be");
+    if (draft->stream)
+        return true;
+    fail(error, "%s: cannot create: %s", path, strerror(errno));
+    draft_free(draft);
+    return false;
+}
+
+bool draft_commit(Draft *draft, Error *error) {
+    errno = EIO; /* stands for an earlier failed write whose cause is gone */
+    bool ok =
+        fflush(draft->stream) == 0 && !ferror(draft->stream) && fsync(fileno(draft->stream)) == 0;
+    ok = fclose(draft->stream) == 0 && ok && rename(draft->temporary, draft->path) == 0;
+    if (!ok) {
+        fail(error, "%s: cannot write: %s", draft->path, strerror(errno));
+        (void)unlink(draft->temporary);
+    }
+    draft_free(draft);
+    return ok;
+}
+
+void draft_discard(Draft *draft) {
+    if (draft->stream) {
+        (void)fclose(draft->stream);
+        (void)unlink(draft->temporary);
+    }
+    draft_free(draft);
+}
+
+bool file_write(const char *path, const void *bytes, size_t size, Error *error) {
+    Draft draft;
+    if (!draft_open(&draft, path, error))
+        return false;
+    (void)fwrite(bytes, 1, size, draft.stream);
+    return draft_commit(&draft, error);
+}
+
+bool file_copy(const char *from, const char *to, Error *error) {
+    Mapping source;
+    if (!file_map(from, &source, error))
+        return false;
+    bool ok = file_write(to, source.bytes, (size_t)source.size, error);
+    file_unmap(&source);
+    return ok;
+}

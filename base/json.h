@@ -1,0 +1,54 @@
+/* The one JSON reader: strict for data and model files, lenient for configs.
+ *
+ *     Json *root = json_load(path, JSON_STRICT, error);
+ *     const Json *size = json_get(root, "hidden_size");
+ *     if (!json_to_int(size, &hidden))
+ *         return reject(error, "%s:%d: hidden_size must be a whole number", path, size->line);
+ *     json_free(root);
+ */
+#pragma once
+
+#include "base/error.h"
+
+typedef enum { JSON_NULL, JSON_BOOL, JSON_NUMBER, JSON_STRING, JSON_ARRAY, JSON_OBJECT } JsonType;
+
+typedef enum {
+    /* RFC 8259, plus the NaN and Infinity that Python writes. Of two equal keys the last wins. */
+    JSON_STRICT,
+    /* Also Hjson's comments, quotes and optional commas, and Python's True, False and None. Two
+     * equal keys are an error. */
+    JSON_LENIENT,
+} JsonDialect;
+
+/* The root owns every value below it, and none points into the parsed text. */
+typedef struct Json Json;
+struct Json {
+    JsonType type;
+    int32_t line;      /* where the value starts */
+    const char *key;   /* its name, in an object */
+    size_t key_length; /* a key, like a string, may hold '\0' */
+    size_t length;     /* bytes of `text`, or count of `items` */
+    union {
+        bool boolean;
+        const char *text;  /* a string in UTF-8, or a number as it was written; ends in '\0' */
+        const Json *items; /* an array's or object's values, in order */
+    };
+};
+
+/* Both return NULL on error, with "name:line:column: cause". `text` starts at `first_line`. */
+Json *json_parse(const char *text, size_t length, JsonDialect dialect, const char *name,
+                 int64_t first_line, Error *error);
+Json *json_load(const char *path, JsonDialect dialect, Error *error); /* through base/text.h */
+void json_free(Json *root);                                           /* takes NULL */
+
+/* All of these take NULL, and a value of any type. */
+const Json *json_get(const Json *object, const char *key); /* NULL when absent */
+bool json_is(const Json *value, JsonType type);
+const char *json_text(const Json *value);            /* NULL unless a string */
+bool json_to_double(const Json *value, double *out); /* false unless a number */
+bool json_to_int(const Json *value, int64_t *out);   /* whole numbers only; 2e8 and 1000.0 are */
+const char *json_type_name(const Json *value);       /* "a string", "nothing": for messages */
+
+#define JSON_EACH(item, parent)                                                     \
+    for (const Json *item = (parent)->items, *item##_end = item + (parent)->length; \
+         item != item##_end; item++)

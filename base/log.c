@@ -1,0 +1,119 @@
+#include "base/log.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LINE_BYTES = 4096 };
+
+static bool live_line_shown; /* guarded by stderr's own lock */
+
+static size_t terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
+}
+
+/* `to` has room for four times the text. */
+static void escape_controls(char *to, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        bool c1_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f;
+        c += c1_control;
+        if (c1_control || *c == 0x7f || (*c < ' ' && *c != '\n'))
+            to += sprintf(to, "\\x%02x", *c);
+        else
+            *to++ = (char)*c;
+    }
+    *to = '\0';
+}
+
+/* A failure to write to standard error has nowhere to be reported. */
+static void emit(const char *prefix, bool live, const char *format, va_list args) {
+    char text[LINE_BYTES], safe[4 * LINE_BYTES];
+    (void)vsnprintf(text, sizeof text, format, args);
+    if (live && strlen(text) >= terminal_columns())
+        text[terminal_columns() - 1] = '\0'; /* a wrapped line could not be erased */
+    escape_controls(safe, text);
+
+    flockfile(stderr);
+    (void)fprintf(stderr, "%s%s%s%s", live_line_shown ? "\r\033[K" : "", prefix, safe,
+                  live ? "" : "\n");
+    live_line_shown = live;
+    funlockfile(stderr);
+}
+
+#define EMIT(prefix, live, format)        \
+    do {                                  \
+        va_list args;                     \
+        va_start(args, format);           \
+        emit(prefix, live, format, args); \
+        va_end(args);                     \
+    } while (0)
+
+void log_note(const char *format, ...) {
+    EMIT("", false, format);
+}
+
+void log_warning(const char *format, ...) {
+    EMIT("warning: ", false, format);
+}
+
+void log_error(const char *format, ...) {
+    EMIT("error: ", false, format);
+}
+
+void log_live(const char *format, ...) {
+    if (log_is_terminal())
+        EMIT("", true, format);
+}
+
+bool log_is_terminal(void) {
+    const char *term = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0);
+}
+
+PRINTF_LIKE(1) static Phrase phrase(const char *format, ...) {
+    Phrase result;
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(result.text, sizeof result.text, format, args);
+    va_end(args);
+    return result;
+}
+
+Phrase format_bytes(int64_t bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB"};
+    if (llabs(bytes) < KIB)
+        return phrase("%" PRId64 " B", bytes);
+    int unit = 0;
+    while (unit + 1 < COUNT_OF(units) && llabs(bytes) >= MIB << (10 * unit))
+        unit++;
+    return phrase("%.*f %s", unit < 2 ? 1 : 2, (double)bytes / (double)(KIB << (10 * unit)),
+                  units[unit]);
+}
+
+Phrase format_count(int64_t count) {
+    if (llabs(count) < 1000)
+        return phrase("%" PRId64, count);
+    return phrase("%s,%03lld", format_count(count / 1000).text, llabs(count % 1000));
+}
+
+Phrase format_seconds(double seconds) {
+    int64_t whole = (int64_t)(seconds + 0.5);
+    if (whole < 60)
+        return phrase("%.1f s", seconds);
+    if (whole < 3600)
+        return phrase("%" PRId64 "m%02" PRId64 "s", whole / 60, whole % 60);
+    return phrase("%" PRId64 "h%02" PRId64 "m", whole / 3600, whole / 60 % 60);
+}
+
+double clock_seconds(void) {
+    struct timespec now;
+    if (clock_gettime(CLOCK_MONOTONIC, &now) != 0)
+        abort();
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

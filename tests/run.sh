@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs test programs side by side, and ends with the sum of their counts.
+set -uo pipefail
+
+run_one() {
+    local output status
+    output=$("$1" 2>&1)
+    status=$?
+    if [[ $status -ne 0 && ! $output =~ [1-9][0-9]*\ failed,\ [0-9]+\ skipped$ ]]; then
+        output+=$'\n'"$(basename "$1"): 0 passed, 1 failed, 0 skipped"
+    fi
+    printf '%s\n' "$output"
+}
+export -f run_one
+
+# shellcheck disable=SC2016 # $1 belongs to the inner shell
+printf '%s\0' "$@" | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" bash -c 'run_one "$1"' _ | awk '
+    { print; fflush() }
+    /^[a-z_0-9]+: [0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$/ { p += $2; f += $4; s += $6 }
+    END { printf "%d passed, %d failed, %d skipped\n", p, f, s; exit f > 0 || p + s == 0 }'

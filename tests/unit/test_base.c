@@ -1,0 +1,79 @@
+#include "base/file.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/threads.h"
+#include "base/worker.h"
+#include "tests/support/check.h"
+
+TEST(quantities_read_well) {
+    CHECK_TEXT(format_bytes(7 * GIB + GIB / 4).text, "7.25 GiB");
+    CHECK_TEXT(format_bytes(1536).text, "1.5 KiB");
+    CHECK_TEXT(format_count(15115061).text, "15,115,061");
+    CHECK_TEXT(format_seconds(185).text, "3m05s");
+}
+
+TEST(control_characters_do_not_reach_the_terminal) {
+    log_note("%s", "a\033[2Jb\xc2\x9b caf\xc3\xa9");
+    CHECK_TEXT(test_stderr(), "a\\x1b[2Jb\\x9b caf\xc3\xa9\n");
+}
+
+static void count_block(void *counts, int64_t block, int thread) {
+    CHECK(thread >= 0 && thread < threads_count());
+    ((int *)counts)[block]++;
+}
+
+TEST(every_block_runs_once) {
+    int counts[100] = {0};
+    for (int call = 0; call < 500; call++)
+        threads_run(COUNT_OF(counts), count_block, counts);
+    for (int i = 0; i < COUNT_OF(counts); i++)
+        CHECK_INT(counts[i], 500);
+}
+
+typedef struct {
+    int64_t *digits;
+    int digit;
+} Append;
+
+static void append(void *job) {
+    const Append *a = job;
+    *a->digits = *a->digits * 10 + a->digit;
+}
+
+TEST(a_worker_keeps_the_order) {
+    Worker *worker = worker_start("test");
+    int64_t digits = 0;
+    for (int digit = 1; digit <= 9; digit++)
+        worker_post(worker, append, &(Append){&digits, digit}, sizeof(Append));
+    worker_wait(worker, worker_latest(worker));
+    CHECK_INT(digits, 123456789);
+    worker_stop(worker);
+}
+
+TEST(a_discarded_draft_leaves_nothing) {
+    Draft draft;
+    CHECK_OK(draft_open(&draft, "result", &test_error));
+    CHECK(fputs("half", draft.stream) >= 0);
+    CHECK(!file_exists("result"));
+    draft_discard(&draft);
+    CHECK(folder_is_empty("."));
+}
+
+TEST(free_memory_honours_a_parent_cgroup) {
+    test_write("proc/meminfo", "MemTotal: 9000000 kB\nMemAvailable: 8000000 kB\n");
+    test_write("proc/self/cgroup", "0::/jobs/mine\n");
+    CHECK_INT(machine_free_memory_under("proc", "cg"), 8000000 * KIB);
+    test_write("cg/jobs/mine/memory.max", "max\n");
+    test_write("cg/jobs/memory.max", "1000000\n");
+    test_write("cg/jobs/memory.current", "400000\n");
+    test_write("cg/jobs/memory.stat", "anon 1\ninactive_file 100000\n");
+    CHECK_INT(machine_free_memory_under("proc", "cg"), 700000);
+}
+
+TEST(free_memory_honours_an_old_style_cgroup) {
+    test_write("proc/meminfo", "MemAvailable: 8000000 kB\n");
+    test_write("proc/self/cgroup", "5:cpu:/other\n4:memory:/mine\n");
+    test_write("cg/memory/mine/memory.limit_in_bytes", "5000\n");
+    test_write("cg/memory/mine/memory.usage_in_bytes", "1000\n");
+    CHECK_INT(machine_free_memory_under("proc", "cg"), 4000);
+}
