@@ -1,0 +1,125 @@
+/* The one seam between the trainer and the hardware: memory, streams, events and a table of ops.
+ *
+ *     Device *device = device_open(DEVICE_CPU, error);
+ *     op_matmul(device, &(Matmul){...});            // queued on the compute stream
+ *     device_record(device, done, STREAM_COMPUTE);
+ *     device_wait(device, STREAM_DOWNLOAD, done);
+ *     device_copy(device, STREAM_DOWNLOAD, host, c, bytes);
+ *     device_close(device);
+ *
+ * Everything is queued and returns at once, on the CPU as on a GPU. Ops come from one thread;
+ * copies and events may come from any. A call that fails ends the program. */
+#pragma once
+
+#include "backend/ops.h"
+#include "backend/update.h"
+#include "base/error.h"
+
+typedef enum { DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+typedef enum { STREAM_COMPUTE, STREAM_UPLOAD, STREAM_DOWNLOAD, STREAM_COUNT } Stream;
+
+typedef struct Device Device;
+
+/* A point in a stream. Waiting means waiting for its latest record at the time of the call; one
+ * that was never recorded has already happened. */
+typedef struct Event Event;
+
+#define FOR_EACH_OP(OP)                         \
+    OP(matmul, Matmul)                          \
+    OP(column_sum, ColumnSum)                   \
+    OP(add_norm, AddNorm)                       \
+    OP(add_norm_backward, AddNormBackward)      \
+    OP(activation, Activation)                  \
+    OP(activation_backward, ActivationBackward) \
+    OP(attention, Attention)                    \
+    OP(attention_backward, AttentionBackward)   \
+    OP(gather, Gather)                          \
+    OP(scatter, Scatter)                        \
+    OP(convert, Convert)                        \
+    OP(cross_entropy, CrossEntropy)             \
+    OP(span_loss, SpanLoss)                     \
+    OP(squared_error, SquaredError)             \
+    OP(top_k, TopK)                             \
+    OP(square_sums, SquareSums)                 \
+    OP(judge, Judge)                            \
+    OP(update, Update)                          \
+    OP(combine, Combine)
+
+typedef struct {
+    void (*close)(Device *);
+
+    void *(*allocate)(Device *, int64_t bytes); /* 256-byte aligned, not cleared; NULL when full */
+    void (*release)(Device *, void *block);
+    bool (*pin)(Device *, void *host, int64_t bytes); /* false if the system refuses */
+    void (*unpin)(Device *, void *host);
+    /* The driver's own figures for the card; false where there is no driver. */
+    bool (*usage)(Device *, int64_t *used, int64_t *free);
+
+    void (*copy)(Device *, Stream, void *to, const void *from, int64_t bytes); /* any direction */
+    void (*zero)(Device *, void *block, int64_t bytes); /* on the compute stream */
+
+    Event *(*event_new)(Device *);
+    void (*event_free)(Device *, Event *);
+    void (*record)(Device *, Event *, Stream);
+    void (*wait)(Device *, Stream, Event *); /* the stream waits */
+    void (*await)(Device *, Event *);        /* the calling thread waits */
+    void (*finish)(Device *);                /* the calling thread waits for every stream */
+
+#define OP(name, Args) void (*name)(Device *, const Args *);
+    FOR_EACH_OP(OP)
+#undef OP
+} Backend;
+
+/* A back end's own state starts with this. */
+struct Device {
+    const Backend *backend;
+    DeviceKind kind;
+    char name[128];       /* "NVIDIA H100 80GB HBM3" */
+    double peak_flops[3]; /* of dense products, by DType; 0 when not known */
+    /* Scratch for one op at a time, of device_workspace_bytes(kind). Whoever opens the device
+     * provides it before the first op, so that it is counted like any other allocation. */
+    void *workspace;
+};
+
+/* NULL, with the reason, when this build or this machine has no such device. */
+Device *device_open(DeviceKind kind, Error *error);
+
+SHARED_FN int64_t device_workspace_bytes(DeviceKind kind) {
+    return kind == DEVICE_CUDA ? 32 * MIB : 0; /* what cuBLASLt asks for on Hopper */
+}
+
+#define OP(name, Args)                                               \
+    static inline void op_##name(Device *device, const Args *args) { \
+        device->backend->name(device, args);                         \
+    }
+FOR_EACH_OP(OP)
+#undef OP
+
+static inline void device_close(Device *device) {
+    device->backend->close(device);
+}
+
+static inline void device_copy(Device *device, Stream stream, void *to, const void *from,
+                               int64_t bytes) {
+    device->backend->copy(device, stream, to, from, bytes);
+}
+
+static inline void device_zero(Device *device, void *block, int64_t bytes) {
+    device->backend->zero(device, block, bytes);
+}
+
+static inline void device_record(Device *device, Event *event, Stream stream) {
+    device->backend->record(device, event, stream);
+}
+
+static inline void device_wait(Device *device, Stream stream, Event *event) {
+    device->backend->wait(device, stream, event);
+}
+
+static inline void device_await(Device *device, Event *event) {
+    device->backend->await(device, event);
+}
+
+static inline void device_finish(Device *device) {
+    device->backend->finish(device);
+}

@@ -1,0 +1,13 @@
+/* Takes the place of this folder in a build without CUDA. */
+#include "backend/cuda/open.h"
+
+#include "base/alloc.h"
+
+Device *cuda_open(Error *error) {
+    reject(error, "this build has no CUDA; install the CUDA toolkit and run make again");
+    return NULL;
+}
+
+char *cuda_describe_build(void) {
+    return xstrdup("no CUDA");
+}

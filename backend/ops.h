@@ -1,0 +1,220 @@
+/* The arguments and meaning of each op that a model is written in.
+ *
+ * Matrices are row-major, and dense unless a stride (in elements) is given. Pointers are device
+ * memory, which an op never owns. Arithmetic is fp32, rounded once on each store, and every sum
+ * has an order fixed by the shapes alone. Outputs overwrite unless a field says that they add.
+ * Any size works, zero rows too; multiples of 8 at 16-byte addresses are the fast case. */
+#pragma once
+
+#include "backend/dropout.h"
+#include "backend/dtype.h"
+
+/* c[m, n] = scale * a[m, k] b[k, n] + bias[n], with the old c added if `add`. */
+typedef struct {
+    DType type;     /* of a and b */
+    DType out_type; /* of c: `type` or fp32 */
+    int64_t m, n, k;
+    const void *a, *b;
+    void *c;
+    int64_t a_stride, b_stride, c_stride; /* between rows as stored; 0 means dense */
+    bool a_transposed, b_transposed;      /* stored as [k, m]; as [n, k] */
+    const void *bias;                     /* optional; of `type`, whatever `out_type` is */
+    float scale;
+    bool add;
+} Matmul;
+
+/* sums[width] = the sum of the rows of x: a bias's gradient. */
+typedef struct {
+    DType type;
+    int64_t rows, width, stride;
+    const void *x;
+    void *sums;
+} ColumnSum;
+
+/* sum = residual + dropout(x + bias), then y = norm(sum) * gain + shift, from the stored sum.
+ *
+ * Without x, `sum` is only read. Without gain there is no norm, and no y or stats. */
+typedef struct {
+    DType type;     /* of bias, gain, shift and y */
+    DType sum_type; /* of x, residual and sum: `type` or fp32 */
+    int64_t rows, width;
+    const void *x;
+    const void *bias;     /* optional */
+    const void *residual; /* optional */
+    Dropout dropout;
+    void *sum; /* may be x or residual */
+    bool rms;  /* T5's norm: no mean is taken off */
+    float epsilon;
+    const void *gain;
+    const void *shift; /* optional */
+    void *y;           /* optional */
+    float *stats;      /* [rows, 2]: the mean (0 under `rms`) and 1 / deviation */
+} AddNorm;
+
+/* dsum = dsum_in + the norm's gradient from dy, then dx = dropout(dsum).
+ *
+ * Without dy there was no norm. dsum_in, dsum, dx and each parameter gradient are optional. dsum
+ * may be dsum_in or dy, and dx may be dy. */
+typedef struct {
+    DType type;     /* of dy, gain, dx and the parameter gradients */
+    DType sum_type; /* of sum, dsum_in and dsum */
+    int64_t rows, width;
+    const void *dy, *dsum_in;
+    bool rms;
+    const void *sum, *gain;
+    const float *stats;
+    Dropout dropout;
+    void *dsum, *dx;
+    void *dbias, *dgain, *dshift;
+} AddNormBackward;
+
+typedef enum {
+    ACTIVATION_GELU,      /* exact, by erf */
+    ACTIVATION_GELU_TANH, /* Hugging Face's "gelu_new" */
+    ACTIVATION_RELU,
+    ACTIVATION_SILU,
+    ACTIVATION_TANH,
+} ActivationKind;
+
+/* y[rows, width] = scale * dropout(f(x + bias)).
+ *
+ * When gated, x is [rows, 2 width] with no bias, and f of a row's first half is multiplied by its
+ * second half. Otherwise y may be x. */
+typedef struct {
+    DType type;
+    ActivationKind kind;
+    bool gated;
+    int64_t rows, width;
+    const void *x;
+    const void *bias; /* optional */
+    Dropout dropout;
+    float scale;
+    void *y;
+} Activation;
+
+/* dx from dy, the gradient of y / scale. Unless gated, dx may be dy. `forward.y` is not read, and
+ * a ReLU with no bias gives the same result from an x that y overwrote. */
+typedef struct {
+    Activation forward;
+    const void *dy;
+    void *dx;
+    void *dbias; /* optional */
+} ActivationBackward;
+
+/* For each sequence and head, out = dropout(softmax(scale * q k' + bias)) v.
+ *
+ * Query i and key j of a sequence are at distance j - i - (keys - queries): the last query lines
+ * up with the last key. Every sequence has at least one key, and when `causal` or with a bias no
+ * more queries than keys. */
+typedef struct {
+    DType type;
+    int32_t sequences, heads, head_size;
+    int64_t q_rows, k_rows; /* of all sequences together */
+    int32_t longest_q, longest_k;
+    const int32_t *q_offsets;       /* [sequences + 1] */
+    const int32_t *k_begin, *k_end; /* [sequences] each: packed rows, or rows of a cache */
+    const void *q, *k, *v;          /* a row holds its heads side by side */
+    int64_t q_stride, kv_stride;
+    float scale;
+    bool causal; /* keys at a positive distance are hidden */
+    /* Optional, [2 longest_k - 1, heads]: distance d is in row d + longest_k - 1. */
+    const float *bias;
+    Dropout dropout; /* keyed by query row */
+    void *out;       /* [q_rows, heads * head_size] */
+    float *log_sums; /* [heads, q_rows]: the natural log of each softmax's denominator */
+} Attention;
+
+typedef struct {
+    Attention forward; /* as it ran, with its results; keys are packed */
+    const void *dout;
+    void *dq, *dk, *dv; /* with the strides of q, k and v */
+    float *dbias;       /* with a bias: its shape, and added to */
+    void *scratch;      /* attention_scratch_bytes(&forward) */
+} AttentionBackward;
+
+/* The same on every back end, so that a plan holds for all; it never falls as a size grows. */
+int64_t attention_scratch_bytes(const Attention *attention);
+
+enum { GATHER_TABLES = 3 };
+
+/* out[r] = the sum over the tables of table[ids[r]]: embeddings, or a choice of rows. */
+typedef struct {
+    DType type, out_type; /* out_type is `type` or fp32 */
+    int64_t rows, width;
+    int64_t table_stride, out_stride; /* 0 means dense */
+    struct {
+        const void *table; /* NULL for an unused entry */
+        const int32_t *ids;
+    } from[GATHER_TABLES];
+    void *out;
+} Gather;
+
+/* Row numbers, with the order that lets their gradients be summed without atomics. */
+typedef struct {
+    const int32_t *ids;
+    const int32_t *order; /* 0 to rows - 1, sorted by id and then by itself */
+} Lookup;
+
+/* dtable[id] = the sum of the rows of dy that have that id, and zero for an id with none. */
+typedef struct {
+    DType type, table_type; /* of dy; of dtable; equal, or either is fp32 */
+    int64_t rows, width, table_rows;
+    const void *dy;
+    Lookup lookup;
+    int32_t frozen_id; /* a row that takes no gradient, as padding's does; -1 for none */
+    bool add;
+    void *dtable;
+} Scatter;
+
+/* to = from, in another type. With `add`, `to` is fp32 and gains `from`. */
+typedef struct {
+    DType from_type, to_type;
+    int64_t count;
+    const void *from;
+    void *to;
+    bool add;
+} Convert;
+
+/* What the three losses share. Logits are fp32. */
+typedef struct {
+    int64_t rows, width; /* of the logits */
+    int64_t stride;      /* of logits and dlogits alike */
+    const float *logits;
+    double *total; /* the sum of the losses is added to it */
+    /* Optional: weight * the gradient of that sum, with zeros from `width` to `stride`. */
+    void *dlogits;
+    DType type;
+    float weight;
+} Loss;
+
+/* Softmax cross entropy of each row, with PyTorch's label smoothing. */
+typedef struct {
+    Loss loss;
+    const int32_t *labels; /* [rows]; a negative one has no loss and no gradient */
+    float smoothing;
+    int32_t *best; /* optional, [rows]: the first column with the highest logit */
+} CrossEntropy;
+
+/* For each sequence, the mean of two cross entropies over its rows: column 0 against the start,
+ * and column 1 against the end. */
+typedef struct {
+    Loss loss;
+    int32_t sequences;
+    const int32_t *offsets; /* [sequences + 1] */
+    const int32_t *spans;   /* [sequences, 2], counted from the sequence's first row */
+} SpanLoss;
+
+/* (logit - target)^2, for a width of 1. */
+typedef struct {
+    Loss loss;
+    const float *targets;
+} SquaredError;
+
+/* Each row's k likeliest columns, best first; the lower column wins a tie. k <= width. */
+typedef struct {
+    int64_t rows, width, stride;
+    const float *logits;
+    int32_t k;
+    int32_t *columns;   /* [rows, k] */
+    float *log_chances; /* [rows, k]: their log-softmax */
+} TopK;

@@ -1,0 +1,25 @@
+/* How parameters lie in memory. A span is a flat run of elements that holds the tensors of one
+ * unit; weights, gradients, master weights and moments all share its offsets. */
+#pragma once
+
+#include "base/common.h"
+
+/* A span's length is a multiple of this, so spans laid end to end stay 256-byte aligned. */
+enum { SPAN_ALIGNMENT = 128 };
+
+/* One Hugging Face tensor. Gaps between tensors hold zeros in the weights, and no optimizer sees
+ * them. */
+typedef struct {
+    char name[96];
+    int64_t offset; /* from the start of its span */
+    int64_t rows, columns;
+    bool vector; /* one dimension, and rows == 1 */
+    bool decays;
+    float mean, deviation; /* of its random start */
+} Tensor;
+
+typedef struct {
+    Tensor *tensors; /* by rising offset */
+    int tensor_count;
+    int64_t count; /* elements, gaps included */
+} Span;

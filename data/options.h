@@ -1,0 +1,36 @@
+/* What the config says about data. It borrows its strings; NULL or 0 means "not given". */
+#pragma once
+
+#include "backend/example.h"
+
+typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_COUNT } Split;
+
+typedef struct {
+    const char *files[SPLIT_COUNT];
+    int64_t max_samples[SPLIT_COUNT];
+    const char *token_cache_dir;
+    bool overwrite_cache;
+    int64_t max_seq_length;    /* or max_source_length; the default is the task's */
+    int64_t max_target_length; /* the default is the task's */
+    int64_t val_max_target_length;
+
+    /* qa */
+    int64_t doc_stride; /* tokens that two windows share */
+    int64_t n_best_size, max_answer_length;
+    bool version_2_with_negative;
+    double null_score_diff_threshold;
+    const char *question_column, *context_column, *answer_column;
+
+    /* seq2seq */
+    const char *source_column, *target_column, *source_prefix;
+
+    /* classification */
+    const char *text_columns; /* one name, or two with a comma between */
+    const char *label_column;
+    enum { REGRESSION_INFER, REGRESSION_NO, REGRESSION_YES } regression;
+
+    /* mlm and span_corruption */
+    double mlm_probability, mean_noise_span_length;
+    bool line_by_line;
+    int64_t validation_split_percentage;
+} DataOptions;

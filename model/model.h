@@ -1,0 +1,88 @@
+/* A model is a list of units, each a function from one activation to the next with a span of
+ * parameters of its own. The engine walks the list. A unit is handed its weights and a place for
+ * its gradients, and knows nothing of where either lives or of how often it is run. */
+#pragma once
+
+#include "backend/arena.h"
+#include "backend/backend.h"
+#include "backend/example.h"
+#include "backend/span.h"
+#include "model/architecture.h"
+#include "model/batch.h"
+
+typedef struct Model Model;
+typedef struct Unit Unit;
+
+/* One micro-batch on its way through the model. */
+typedef struct {
+    Device *device;
+    const Model *model;
+    const Batch *batch;
+    /* A unit pushes what it saves and then its scratch; forward pops its scratch again. Backward
+     * starts from the height that forward started from, and finds the saved tensors by pushing
+     * them again. */
+    Arena *arena;
+    bool training; /* dropout is on, and backward will follow */
+
+    /* The unit being run. */
+    const void *weights;
+    void *gradients;   /* backward writes every tensor of the span */
+    const void *input; /* the same in backward as in forward; never written */
+    void *output;      /* NULL when only the saved tensors are wanted */
+
+    /* In backward, one buffer carries the gradient down the model: a unit finds that of its output
+     * there, and leaves that of its input. */
+    void *flow;
+
+    /* The tied span, for every unit. Its gradient starts at zero and units add to it. */
+    const void *tied;
+    float *tied_gradients;
+
+    /* Activations that several units share, such as T5's encoder output. */
+    void *shared;
+    void *shared_gradients; /* zero when backward starts */
+
+    /* In training the head takes its loss in backward, so that logits are computed once. */
+    double *loss;      /* on the device; the head adds each label's loss */
+    float loss_weight; /* the loss scale over the step's label count */
+} Pass;
+
+struct Unit {
+    char name[32]; /* "layer 3" */
+    int layer;     /* counts the model's repeated blocks from 0; -1 for any other unit */
+    int span;      /* its own, or -1 */
+    /* Of its output, and of that output's gradient. The head's output is what evaluation reads,
+     * and is not written in training. */
+    int64_t (*output_bytes)(const Model *, const BatchShape *);
+    void (*forward)(const Unit *, const Pass *);
+    void (*backward)(const Unit *, const Pass *);
+};
+
+struct Model {
+    Architecture architecture;
+    TaskKind task;
+    DType type; /* of weights, activations and gradients */
+    float label_smoothing;
+
+    Unit *units; /* the last is the head */
+    int unit_count;
+    int layer_count;
+    Span *spans; /* in the order of first use */
+    int span_count;
+    int tied_span; /* 0 when several units share a table, and then no unit owns it; else -1 */
+};
+
+/* Lays out units and spans, and allocates no tensors. NULL if the architecture cannot do the task.
+ * Free the result with model_free. */
+Model *model_new(const Architecture *architecture, TaskKind task, DType type, float label_smoothing,
+                 Error *error);
+void model_free(Model *model);
+
+/* The sizes of Pass.shared and Pass.shared_gradients. */
+int64_t model_shared_bytes(const Model *model, const BatchShape *shape);
+int64_t model_shared_gradient_bytes(const Model *model, const BatchShape *shape);
+
+int64_t model_parameters(const Model *model);
+
+/* Floating-point operations in one forward and one backward pass. */
+double model_flops(const Model *model, const BatchShape *shape);
