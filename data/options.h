@@ -5,6 +5,8 @@
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_COUNT } Split;
 
+enum { DOC_STRIDE_NONE = -1 };
+
 typedef struct {
     const char *files[SPLIT_COUNT];
     int64_t max_samples[SPLIT_COUNT];
@@ -15,7 +17,7 @@ typedef struct {
     int64_t val_max_target_length;
 
     /* qa */
-    int64_t doc_stride; /* tokens that two windows share */
+    int64_t doc_stride; /* tokens that two windows share; DOC_STRIDE_NONE for an explicit 0 */
     int64_t n_best_size, max_answer_length;
     bool version_2_with_negative;
     double null_score_diff_threshold;
