@@ -10,7 +10,6 @@
 #include "model/architecture.h"
 #include "model/batch.h"
 
-typedef struct Model Model;
 typedef struct Unit Unit;
 
 /* One micro-batch on its way through the model. */
@@ -51,6 +50,7 @@ struct Unit {
     char name[32]; /* "layer 3" */
     int layer;     /* counts the model's repeated blocks from 0; -1 for any other unit */
     int span;      /* its own, or -1 */
+    void *layout;  /* where its parameters lie in the span; each kind of unit has its own type */
     /* Of its output, and of that output's gradient. The head's output is what evaluation reads,
      * and is not written in training. */
     int64_t (*output_bytes)(const Model *, const BatchShape *);
@@ -67,7 +67,8 @@ struct Model {
     Unit *units; /* the last is the head */
     int unit_count;
     int layer_count;
-    Span *spans; /* in the order of first use */
+    int decoder_unit; /* the first unit of the decoder; 0 when there is none */
+    Span *spans;      /* in the order of first use */
     int span_count;
     int tied_span; /* 0 when several units share a table, and then no unit owns it; else -1 */
 };
@@ -81,6 +82,15 @@ void model_free(Model *model);
 /* The sizes of Pass.shared and Pass.shared_gradients. */
 int64_t model_shared_bytes(const Model *model, const BatchShape *shape);
 int64_t model_shared_gradient_bytes(const Model *model, const BatchShape *shape);
+
+/* What the head leaves in `output` in evaluation:
+ *
+ *     qa, by an encoder   fp32 logits [tokens, stride]: start, then end
+ *     classification      fp32 logits [sequences, stride]
+ *     mlm                 int32 [labels]: the likeliest id of each masked position
+ *     any task of T5      nothing
+ */
+int64_t model_logit_stride(const Model *model);
 
 int64_t model_parameters(const Model *model);
 

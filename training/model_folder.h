@@ -1,0 +1,26 @@
+/* A Hugging Face model folder, as far as it can be known without loading its weights.
+ * training/weight_source.h loads them, and training/model_writer.h writes a new folder. */
+#pragma once
+
+#include "base/json.h"
+#include "model/architecture.h"
+
+typedef struct Safetensors Safetensors;
+
+/* Owns all that it points to. */
+typedef struct {
+    char *path; /* of the folder; NULL when the weights are to be random */
+    char *config_path;
+    Json *config;
+    Architecture architecture;
+    const char *class_name; /* the first of `architectures`, or NULL: "BertForMaskedLM" */
+    const char **labels;    /* id2label, [label_count]; NULL when the config has none */
+    int32_t label_count;
+    Safetensors *weights; /* NULL when the folder has none, which is enough for a plan */
+} ModelFolder;
+
+/* Either name may be NULL, but not both. `config_name` is a folder or a file, and alone it means
+ * random weights. NULL on error; free the result with model_folder_close, which takes NULL. */
+ModelFolder *model_folder_open(const char *model_name_or_path, const char *config_name,
+                               Error *error);
+void model_folder_close(ModelFolder *folder);
