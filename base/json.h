@@ -20,6 +20,9 @@ typedef enum {
     JSON_LENIENT,
 } JsonDialect;
 
+/* A document past one of these is refused. */
+enum { JSON_MOST_DEPTH = 200, JSON_MOST_VALUES = 50000000 };
+
 /* The root owns every value below it, and none points into the parsed text. */
 typedef struct Json Json;
 struct Json {

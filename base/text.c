@@ -1,0 +1,233 @@
+#include "base/text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <utf8proc.h>
+#include <zlib.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/log.h"
+
+enum { CHUNK = 256 * KIB };
+
+typedef enum { UTF8, UTF16_LITTLE, UTF16_BIG } Encoding;
+
+struct LineReader {
+    char *path;
+    gzFile file; /* zlib passes plain files through */
+    int64_t file_size;
+    Encoding encoding;
+    bool ended;
+    int64_t lines;
+
+    /* Decoded but not yet checked; [start, end) has not been handed out. */
+    char *buffer;
+    size_t start, end, capacity;
+};
+
+size_t utf8_valid_length(const char *text, size_t length) {
+    const uint8_t *bytes = (const uint8_t *)text;
+    size_t at = 0;
+    while (at < length) {
+        uint64_t eight = UINT64_MAX;
+        if (length - at >= sizeof eight)
+            memcpy(&eight, bytes + at, sizeof eight);
+        if (!(eight & 0x8080808080808080u)) {
+            at += sizeof eight;
+            continue;
+        }
+        int32_t code;
+        ptrdiff_t size =
+            bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, (ptrdiff_t)(length - at), &code);
+        if (size < 0)
+            break;
+        at += (size_t)size;
+    }
+    return at;
+}
+
+/* `text` starts at line `line` of the reader's file. */
+static bool check_utf8(const LineReader *reader, const char *text, size_t length, int64_t line,
+                       Error *error) {
+    size_t valid = utf8_valid_length(text, length);
+    if (valid == length)
+        return true;
+    for (size_t i = 0; i < valid; i++)
+        line += text[i] == '\n';
+    if (reader->encoding != UTF8)
+        return reject(error, "%s:%" PRId64 ": broken UTF-16; save the file as UTF-8", reader->path,
+                      line);
+    return reject(error, "%s:%" PRId64 ": byte 0x%02x is not UTF-8; save the file as UTF-8 text",
+                  reader->path, line, (unsigned char)text[valid]);
+}
+
+static bool check_stream(const LineReader *reader, Error *error) {
+    int code;
+    (void)gzerror(reader->file, &code);
+    if (code == Z_ERRNO || code == Z_MEM_ERROR)
+        return fail(error, "%s: cannot read: %s", reader->path, strerror(errno));
+    if (code != Z_OK)
+        return reject(error, "%s: the gzip data is %s; fetch or pack the file again", reader->path,
+                      code == Z_BUF_ERROR ? "cut short" : "damaged");
+    int64_t unpacked = gztell(reader->file);
+    if (unpacked > 64 * MIB && unpacked / TEXT_MOST_PACKING > gzoffset(reader->file))
+        return reject(error, "%s: unpacks to over %d times its size; unpack it first", reader->path,
+                      TEXT_MOST_PACKING);
+    return true;
+}
+
+/* Consumes the byte-order mark. UTF-16 without one shows by the zero half of an ASCII letter. */
+static bool detect_encoding(LineReader *reader, Error *error) {
+    unsigned char head[4] = {1, 1, 1, 1};
+    int count = gzread(reader->file, head, sizeof head), mark = 0;
+    if (!check_stream(reader, error))
+        return false;
+    if (memcmp(head, "\xff\xfe\0\0", 4) == 0 || memcmp(head, "\0\0\xfe\xff", 4) == 0)
+        return reject(error, "%s: the text is UTF-32; save the file as UTF-8", reader->path);
+
+    if (memcmp(head, "\xef\xbb\xbf", 3) == 0)
+        mark = 3;
+    else if (memcmp(head, "\xff\xfe", 2) == 0 || memcmp(head, "\xfe\xff", 2) == 0)
+        mark = 2;
+    if (mark == 2)
+        reader->encoding = head[0] == 0xff ? UTF16_LITTLE : UTF16_BIG;
+    else if (!head[0] != !head[1] && !head[0] == !head[2] && !head[1] == !head[3])
+        reader->encoding = head[0] ? UTF16_LITTLE : UTF16_BIG;
+
+    while (count > mark)
+        if (gzungetc(head[--count], reader->file) < 0)
+            return fail(error, "%s: cannot read", reader->path);
+    return true;
+}
+
+/* The next UTF-16 unit, or -1 at the end. Half a unit reads as half a surrogate pair. */
+static int32_t read_unit(LineReader *reader) {
+    int first = gzgetc(reader->file), second = gzgetc(reader->file);
+    if (second < 0)
+        return first < 0 ? -1 : 0xdc00;
+    return reader->encoding == UTF16_BIG ? first << 8 | second : second << 8 | first;
+}
+
+/* Up to CHUNK bytes. A lone surrogate is encoded as it is, for check_utf8 to refuse. */
+static int read_utf16(LineReader *reader, char *to) {
+    int count = 0;
+    for (int32_t code; count + 4 <= CHUNK && (code = read_unit(reader)) >= 0;) {
+        if (is_high_surrogate((uint32_t)code)) {
+            uint32_t low = (uint32_t)read_unit(reader);
+            if (is_low_surrogate(low))
+                code = (int32_t)join_surrogates((uint32_t)code, low);
+        }
+        count += (int)utf8proc_encode_char(code, (uint8_t *)to + count);
+    }
+    return count;
+}
+
+/* Leaves room for a chunk and a '\0' after `bytes`. */
+static void reserve(LineReader *reader, size_t bytes) {
+    if (bytes + CHUNK < reader->capacity)
+        return;
+    reader->capacity = (size_t)max64((int64_t)bytes + CHUNK + 1, 2 * (int64_t)reader->capacity);
+    reader->buffer = xrealloc(reader->buffer, reader->capacity);
+}
+
+static bool read_more(LineReader *reader, Error *error) {
+    if (reader->start > 0) {
+        reader->end -= reader->start;
+        memmove(reader->buffer, reader->buffer + reader->start, reader->end);
+        reader->start = 0;
+    }
+    reserve(reader, reader->end);
+    char *to = reader->buffer + reader->end;
+    int count = reader->encoding == UTF8 ? gzread(reader->file, to, CHUNK) : read_utf16(reader, to);
+    reader->ended = count <= 0;
+    reader->end += (size_t)max64(count, 0);
+    return check_stream(reader, error);
+}
+
+LineReader *lines_open(const char *path, Error *error) {
+    int descriptor;
+    int64_t size;
+    if (!file_open(path, &descriptor, &size, error))
+        return NULL;
+    gzFile file = gzdopen(descriptor, "rb");
+    if (!file || gzbuffer(file, CHUNK / 4) != 0)
+        die("%s: out of host memory", path);
+
+    LineReader *reader = NEW(LineReader, 1);
+    *reader = (LineReader){.path = xstrdup(path), .file = file, .file_size = size};
+    reserve(reader, 0);
+    if (detect_encoding(reader, error))
+        return reader;
+    lines_close(reader);
+    return NULL;
+}
+
+void lines_close(LineReader *reader) {
+    if (!reader)
+        return;
+    (void)gzclose(reader->file); /* it was only read */
+    free(reader->buffer);
+    free(reader->path);
+    free(reader);
+}
+
+/* Reads until the buffer holds a whole line, and gives its length without the newline. */
+static bool find_line(LineReader *reader, size_t *length, Error *error) {
+    for (*length = 0;;) {
+        const char *text = reader->buffer + reader->start;
+        size_t held = reader->end - reader->start;
+        const char *newline = memchr(text + *length, '\n', held - *length);
+        *length = newline ? (size_t)(newline - text) : held;
+        if (*length > TEXT_MOST_LINE)
+            return reject(error, "%s:%" PRId64 ": the line is over %s; put one record on each line",
+                          reader->path, reader->lines + 1, format_bytes(TEXT_MOST_LINE).text);
+        if (newline || reader->ended)
+            return true;
+        if (!read_more(reader, error))
+            return false;
+    }
+}
+
+ReadResult lines_next(LineReader *reader, Line *line, Error *error) {
+    size_t length;
+    if (!find_line(reader, &length, error))
+        return READ_ERROR;
+    if (reader->start == reader->end)
+        return READ_END;
+
+    char *text = reader->buffer + reader->start;
+    reader->start += length;
+    reader->start += reader->start < reader->end; /* the newline */
+    length -= length > 0 && text[length - 1] == '\r';
+    text[length] = '\0';
+    *line = (Line){text, length, ++reader->lines};
+    return check_utf8(reader, text, length, line->number, error) ? READ_ONE : READ_ERROR;
+}
+
+static bool read_all(LineReader *reader, Error *error) {
+    if (reader->file_size <= TEXT_MOST_BYTES) {
+        reserve(reader, (size_t)reader->file_size);
+        while (!reader->ended && reader->end <= TEXT_MOST_BYTES)
+            if (!read_more(reader, error))
+                return false;
+    }
+    if (!reader->ended)
+        return reject(error, "%s: over %s is too much to read at once; use one record a line",
+                      reader->path, format_bytes(TEXT_MOST_BYTES).text);
+    return check_utf8(reader, reader->buffer, reader->end, 1, error);
+}
+
+char *text_read(const char *path, size_t *length, Error *error) {
+    LineReader *reader = lines_open(path, error);
+    char *text = NULL;
+    if (reader && read_all(reader, error)) {
+        text = reader->buffer;
+        text[reader->end] = '\0';
+        *length = reader->end;
+        reader->buffer = NULL;
+    }
+    lines_close(reader);
+    return text;
+}
