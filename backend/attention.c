@@ -1,0 +1,38 @@
+#include "backend/attention.h"
+
+/* Keys are dealt out only until there is work for a large card, and never in very small lots. */
+enum { ENOUGH_SHARES = 512, FEWEST_KEYS = 64, ALIGNMENT = 256 };
+
+static int64_t count_pairs(const Attention *attention) {
+    return (int64_t)attention->sequences * attention->heads;
+}
+
+static int64_t count_shares(const Attention *attention) {
+    int64_t pairs = count_pairs(attention);
+    return max64(pairs, min64(pairs * ceil_div(attention->longest_k, FEWEST_KEYS), ENOUGH_SHARES));
+}
+
+int32_t attention_most_parts(const Attention *attention) {
+    return (int32_t)(count_shares(attention) / max64(count_pairs(attention), 1));
+}
+
+static int64_t take_words(int64_t *used, int64_t count) {
+    int64_t offset = *used;
+    *used += round_up(count * 4, ALIGNMENT);
+    return offset;
+}
+
+AttentionScratch attention_scratch(const Attention *attention) {
+    int64_t queries = attention->heads * attention->q_rows;
+    int64_t distances = max64(2 * (int64_t)attention->longest_k - 1, 0);
+    AttentionScratch scratch = {0};
+    scratch.deltas = take_words(&scratch.bytes, queries);
+    scratch.words = take_words(&scratch.bytes, queries);
+    scratch.queue = take_words(&scratch.bytes, 1 + (int64_t)attention->sequences);
+    scratch.shares = take_words(&scratch.bytes, count_shares(attention) * distances);
+    return scratch;
+}
+
+int64_t attention_scratch_bytes(const Attention *attention) {
+    return attention_scratch(attention).bytes;
+}
