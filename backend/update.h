@@ -12,7 +12,21 @@ typedef struct {
     int64_t offset; /* of its first element, in its span */
     int32_t count;  /* elements */
     bool decays;
+    int32_t index;     /* among its span's chunks */
+    int32_t first_row; /* in its tensor */
+    struct {
+        int32_t rows, columns;
+        int32_t first_chunk, chunk_count;
+        int64_t factors; /* where its rows' factors start, then its columns' */
+        int64_t scratch; /* in floats: one for each row, then for each column of each chunk */
+    } tensor;
 } Chunk;
+
+/* `scratch` starts with one of these for each chunk of the span. */
+typedef struct {
+    double weights, directions; /* the chunk's sums of squares */
+    float stride;               /* in a tensor's first: how far it moves along its direction */
+} Tally;
 
 typedef enum {
     RULE_ADAM,  /* decay is added to the gradient */
@@ -26,8 +40,40 @@ typedef enum {
 /* An optimizer's settings for one update. The host computes them for host and device alike. */
 typedef struct {
     RuleKind kind;
-    float rate, decay;
+    float rate;                 /* with the bias corrections in it */
+    float decay;                /* a weight's share in its gradient, or in LAMB's direction */
+    float shrink;               /* the share of a weight that it loses outright */
+    float keep[2], take[2];     /* beta and 1 - beta of each average */
+    float eps_inside, eps;      /* added before and after the square root */
+    float min_trust, max_trust; /* LAMB's bounds */
 } Rule;
+
+SHARED_FN int rule_passes(RuleKind kind) {
+    return kind == RULE_ADAFACTOR ? 3 : kind == RULE_LAMB ? 2 : 1;
+}
+
+/* How many fp32 arrays as long as the weights it keeps, from 0 to 2. */
+SHARED_FN int rule_moments(RuleKind kind) {
+    return kind == RULE_ADAFACTOR ? 0 : kind == RULE_LION || kind == RULE_ADAGRAD ? 1 : 2;
+}
+
+/* What a pass touches. It may be given NULL for the rest. */
+typedef struct {
+    bool reads_gradient;
+    bool reads_master, writes_master;
+    bool reads_moments, writes_moments;
+} PassUse;
+
+SHARED_FN PassUse rule_pass_use(RuleKind kind, int pass) {
+    const bool last = pass == rule_passes(kind) - 1;
+    PassUse use;
+    use.reads_gradient = kind != RULE_LAMB || !last;
+    use.reads_master = kind != RULE_ADAFACTOR || last;
+    use.writes_master = last;
+    use.reads_moments = rule_moments(kind) > 0;
+    use.writes_moments = use.reads_moments && pass == 0;
+    return use;
+}
 
 /* What a step's gradients came to. */
 typedef struct {
@@ -45,7 +91,7 @@ typedef struct {
     int64_t origin;
 } ChunkRun;
 
-/* squares[c] = the sum of the squares of chunk c, in fp64. */
+/* squares[c] = the sum of the squares of run.chunks[c], in fp64. */
 typedef struct {
     ChunkRun run;
     DType type;
@@ -53,7 +99,8 @@ typedef struct {
     double *squares;
 } SquareSums;
 
-/* Adds up the squares in chunk order and writes the verdict. Moves *loss there, leaving zero. */
+/* Adds up the squares, in an order that their places fix, and writes the verdict. Moves *loss
+ * there, leaving zero. */
 typedef struct {
     const double *squares;
     int64_t count;
@@ -79,6 +126,7 @@ typedef struct {
     void *weights; /* optional: the last pass writes the new weights here; may be `gradient` */
 } Update;
 
-/* Between two passes: combines what the chunks left in `scratch`, tensor by tensor in chunk
- * order. `run` is the whole span, and only `factors` and `scratch` are touched. */
+/* Between `pass` and the next: combines what the chunks left in `scratch`, tensor by tensor in a
+ * fixed order. `run` is the whole span, and only `factors` and `scratch` are touched. Nothing else
+ * writes `factors`. It too obeys the verdict. */
 typedef Update Combine;

@@ -1,0 +1,129 @@
+#include "zero/optimizer.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+
+/* Adafactor keeps a sum for each column of each chunk, so even the widest tensor's chunks have
+ * LEAST_ROWS. Both values are part of the results. */
+enum { CHUNK_ELEMENTS = 32768, LEAST_ROWS = 16 };
+
+/* A second moment is flushed to zero long before the first, and their quotient must stay small. */
+static const double LEAST_EPS = 1e-18;
+
+static const double ADAFACTOR_DECAY_POWER = -0.8;
+
+OptimizerSettings optimizer_defaults(RuleKind kind) {
+    return (OptimizerSettings){.kind = kind,
+                               .betas = {0.9, 0.999},
+                               .eps = kind == RULE_ADAGRAD ? 1e-10 : 1e-8,
+                               .bias_correction = true,
+                               .min_trust = 0.01,
+                               .max_trust = 10};
+}
+
+Rule rule_for_update(const OptimizerSettings *settings, double rate, int64_t t) {
+    ASSERT(t >= 1);
+    const RuleKind kind = settings->kind;
+    Rule rule = {.kind = kind,
+                 .min_trust = (float)settings->min_trust,
+                 .max_trust = (float)settings->max_trust};
+
+    if (kind == RULE_ADAM || kind == RULE_LAMB || kind == RULE_ADAGRAD)
+        rule.decay = (float)settings->decay;
+    else
+        rule.shrink = (float)(rate * settings->decay);
+
+    for (int i = 0; i < 2; i++) {
+        const double beta =
+            kind == RULE_ADAFACTOR ? 1 - pow((double)t, ADAFACTOR_DECAY_POWER) : settings->betas[i];
+        rule.keep[i] = (float)beta;
+        rule.take[i] = (float)(1 - beta);
+    }
+
+    /* Moving the corrections into the rate and eps leaves one division for each element. */
+    double eps = settings->eps;
+    if (settings->bias_correction && rule_moments(kind) == 2) {
+        const double root = sqrt(1 - pow(settings->betas[1], (double)t));
+        rate *= root / (1 - pow(settings->betas[0], (double)t));
+        if (kind != RULE_LAMB)
+            eps *= root;
+    }
+    if (kind == RULE_LAMB && settings->eps_inside_sqrt) {
+        rule.eps_inside = (float)eps;
+        eps = 0;
+    }
+    rule.eps = (float)fmax(eps, LEAST_EPS);
+    rule.rate = (float)rate;
+    return rule;
+}
+
+static int64_t chunk_rows(const Tensor *tensor) {
+    ASSERT(tensor->rows > 0 && tensor->rows <= INT32_MAX);
+    ASSERT(tensor->columns > 0 && tensor->columns <= INT32_MAX / (2 * LEAST_ROWS));
+    return max64(CHUNK_ELEMENTS / tensor->columns, LEAST_ROWS);
+}
+
+static int64_t tensor_chunks(const Tensor *tensor) {
+    return ceil_div(tensor->rows, chunk_rows(tensor));
+}
+
+static int64_t tensor_factors(const Tensor *tensor) {
+    return tensor->rows + tensor->columns;
+}
+
+static int64_t tensor_scratch_floats(const Tensor *tensor) {
+    return tensor->rows + tensor_chunks(tensor) * tensor->columns;
+}
+
+static int64_t span_total(const Span *span, int64_t (*of)(const Tensor *)) {
+    int64_t total = 0;
+    for (int i = 0; i < span->tensor_count; i++)
+        total += of(&span->tensors[i]);
+    return total;
+}
+
+int32_t chunks_count(const Span *span) {
+    const int64_t count = span_total(span, tensor_chunks);
+    ASSERT(count <= INT32_MAX);
+    return (int32_t)count;
+}
+
+static int64_t tally_bytes(const Span *span) {
+    return chunks_count(span) * (int64_t)sizeof(Tally);
+}
+
+Chunk *chunks_cut(const Span *span, int32_t *count) {
+    *count = chunks_count(span);
+    Chunk *chunks = NEW(Chunk, *count);
+    Chunk next = {.tensor.scratch = tally_bytes(span) / (int64_t)sizeof(float)};
+    for (int i = 0; i < span->tensor_count; i++) {
+        const Tensor *tensor = &span->tensors[i];
+        const int64_t rows = chunk_rows(tensor);
+        next.decays = tensor->decays;
+        next.tensor.rows = (int32_t)tensor->rows;
+        next.tensor.columns = (int32_t)tensor->columns;
+        next.tensor.first_chunk = next.index;
+        next.tensor.chunk_count = (int32_t)tensor_chunks(tensor);
+        for (int64_t row = 0; row < tensor->rows; row += rows, next.index++) {
+            next.offset = tensor->offset + row * tensor->columns;
+            next.count = (int32_t)(min64(rows, tensor->rows - row) * tensor->columns);
+            next.first_row = (int32_t)row;
+            chunks[next.index] = next;
+        }
+        next.tensor.factors += tensor_factors(tensor);
+        next.tensor.scratch += tensor_scratch_floats(tensor);
+    }
+    return chunks;
+}
+
+int64_t rule_factor_count(RuleKind kind, const Span *span) {
+    return kind == RULE_ADAFACTOR ? span_total(span, tensor_factors) : 0;
+}
+
+int64_t rule_scratch_bytes(RuleKind kind, const Span *span) {
+    if (kind == RULE_ADAFACTOR)
+        return tally_bytes(span) + span_total(span, tensor_scratch_floats) * (int64_t)sizeof(float);
+    return kind == RULE_LAMB ? tally_bytes(span) : 0;
+}
