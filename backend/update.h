@@ -130,3 +130,13 @@ typedef struct {
  * fixed order. `run` is the whole span, and only `factors` and `scratch` are touched. Nothing else
  * writes `factors`. It too obeys the verdict. */
 typedef Update Combine;
+
+SHARED_FN bool update_is_sound(const Update *update) {
+    const bool in_place = update->weights && update->weights == update->gradient;
+    return update->pass >= 0 && update->pass < rule_passes(update->rule.kind) &&
+           (!in_place || update->type == update->gradient_type);
+}
+
+SHARED_FN bool combine_is_sound(const Combine *combine) {
+    return combine->pass >= 0 && combine->pass + 1 < rule_passes(combine->rule.kind);
+}

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "backend/update_math.h"
 #include "base/alloc.h"
 #include "base/error.h"
 
@@ -23,39 +24,44 @@ OptimizerSettings optimizer_defaults(RuleKind kind) {
                                .max_trust = 10};
 }
 
+/* A denormal setting would count as zero on the host alone. */
+static float setting(double value) {
+    return flush((float)value);
+}
+
 Rule rule_for_update(const OptimizerSettings *settings, double rate, int64_t t) {
     ASSERT(t >= 1);
     const RuleKind kind = settings->kind;
     Rule rule = {.kind = kind,
-                 .min_trust = (float)settings->min_trust,
-                 .max_trust = (float)settings->max_trust};
+                 .min_trust = setting(settings->min_trust),
+                 .max_trust = setting(settings->max_trust)};
 
     if (kind == RULE_ADAM || kind == RULE_LAMB || kind == RULE_ADAGRAD)
-        rule.decay = (float)settings->decay;
+        rule.decay = setting(settings->decay);
     else
-        rule.shrink = (float)(rate * settings->decay);
+        rule.shrink = setting(rate * settings->decay);
 
     for (int i = 0; i < 2; i++) {
         const double beta =
             kind == RULE_ADAFACTOR ? 1 - pow((double)t, ADAFACTOR_DECAY_POWER) : settings->betas[i];
-        rule.keep[i] = (float)beta;
-        rule.take[i] = (float)(1 - beta);
+        rule.keep[i] = setting(beta);
+        rule.take[i] = setting(1 - beta);
     }
 
     /* Moving the corrections into the rate and eps leaves one division for each element. */
     double eps = settings->eps;
     if (settings->bias_correction && rule_moments(kind) == 2) {
-        const double root = sqrt(1 - pow(settings->betas[1], (double)t));
-        rate *= root / (1 - pow(settings->betas[0], (double)t));
+        const double second = sqrt(1 - pow(settings->betas[1], (double)t));
+        rate *= second / (1 - pow(settings->betas[0], (double)t));
         if (kind != RULE_LAMB)
-            eps *= root;
+            eps *= second;
     }
     if (kind == RULE_LAMB && settings->eps_inside_sqrt) {
-        rule.eps_inside = (float)eps;
+        rule.eps_inside = setting(eps);
         eps = 0;
     }
-    rule.eps = (float)fmax(eps, LEAST_EPS);
-    rule.rate = (float)rate;
+    rule.eps = setting(fmax(eps, LEAST_EPS));
+    rule.rate = setting(rate);
     return rule;
 }
 
@@ -69,7 +75,7 @@ static int64_t tensor_chunks(const Tensor *tensor) {
     return ceil_div(tensor->rows, chunk_rows(tensor));
 }
 
-static int64_t tensor_factors(const Tensor *tensor) {
+static int64_t tensor_factor_count(const Tensor *tensor) {
     return tensor->rows + tensor->columns;
 }
 
@@ -112,14 +118,14 @@ Chunk *chunks_cut(const Span *span, int32_t *count) {
             next.first_row = (int32_t)row;
             chunks[next.index] = next;
         }
-        next.tensor.factors += tensor_factors(tensor);
+        next.tensor.factors += tensor_factor_count(tensor);
         next.tensor.scratch += tensor_scratch_floats(tensor);
     }
     return chunks;
 }
 
 int64_t rule_factor_count(RuleKind kind, const Span *span) {
-    return kind == RULE_ADAFACTOR ? span_total(span, tensor_factors) : 0;
+    return kind == RULE_ADAFACTOR ? span_total(span, tensor_factor_count) : 0;
 }
 
 int64_t rule_scratch_bytes(RuleKind kind, const Span *span) {

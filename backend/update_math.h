@@ -1,0 +1,248 @@
+/* The optimizers' arithmetic, written once for the host and for kernels.
+ *
+ * A fp32 operation here is the IEEE one followed by flush(). Processors disagree on whether a
+ * product just under FLT_MIN rounds up to it or goes to zero; flush() takes FLT_MIN too, so the
+ * result is the same on all of them, with their own flushing on or off.
+ *
+ * A long sum is made in fp64 lanes. Term i goes to lane i mod the number of lanes; then the upper
+ * half of the lanes is added to the lower, until one is left. */
+#pragma once
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "backend/update.h"
+
+enum { SUM_LANES = 1024, ROW_LANES = 128 }; /* the second for Adafactor's sums along a row */
+
+#define ADAFACTOR_EPS 1e-30
+#define CLIP_EPS 1e-6
+
+/* nvcc would fuse plain operators; the host is compiled with -ffp-contract=off. */
+#ifdef __CUDA_ARCH__
+#define UNFUSED(intrinsic, plain) intrinsic
+#else
+#define UNFUSED(intrinsic, plain) (plain)
+#endif
+
+/* Inlined without fail, as the host's loops are vectorized only then. */
+#define EXACT_FN SHARED_FN __attribute__((always_inline))
+
+/* A mask, as a branch would keep the host's loops from being vectorized. */
+EXACT_FN float flush(float x) {
+    const int32_t flt_min = 0x00800000;
+    int32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits &= -(int32_t)((bits & INT32_MAX) > flt_min);
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+EXACT_FN float plus(float a, float b) {
+    return flush(UNFUSED(__fadd_rn(a, b), a + b));
+}
+
+EXACT_FN float minus(float a, float b) {
+    return flush(UNFUSED(__fsub_rn(a, b), a - b));
+}
+
+EXACT_FN float product(float a, float b) {
+    return flush(UNFUSED(__fmul_rn(a, b), a * b));
+}
+
+EXACT_FN float quotient(float a, float b) {
+    return flush(UNFUSED(__fdiv_rn(a, b), a / b));
+}
+
+EXACT_FN float root(float x) {
+    return UNFUSED(__fsqrt_rn(x), sqrtf(x));
+}
+
+/* fp64 values come from floats and stay far from their own denormals. */
+
+EXACT_FN double product64(double a, double b) {
+    return UNFUSED(__dmul_rn(a, b), a * b);
+}
+
+/* Exact, so fusing it with a sum would change nothing. */
+EXACT_FN double square64(float x) {
+    return product64((double)x, (double)x);
+}
+
+EXACT_FN float saturate(double x) {
+    return flush((float)(x > FLT_MAX ? FLT_MAX : x));
+}
+
+/* The verdict. */
+
+EXACT_FN void judge_total(const Judge *judge, double total) {
+    const bool finite = total <= DBL_MAX;
+    const double norm = finite ? sqrt(total) / judge->loss_scale : (double)INFINITY;
+    const double excess = judge->clip > 0 ? (norm + CLIP_EPS) / judge->clip : 1;
+    judge->verdict->loss = *judge->loss;
+    judge->verdict->norm = norm;
+    judge->verdict->factor =
+        finite ? saturate(1 / product64(judge->loss_scale, excess > 1 ? excess : 1)) : 0;
+    judge->verdict->skip = !finite;
+    *judge->loss = 0;
+}
+
+EXACT_FN float unscale(float gradient, float factor) {
+    return product(flush(gradient), factor);
+}
+
+/* One element. Each rule updates its moments, finds a direction and moves the weight against it. */
+
+typedef struct {
+    float weight, moments[2];
+    float gradient; /* unscaled; for Adafactor, after adafactor_scale too */
+    float direction;
+} Element;
+
+EXACT_FN float average(const Rule *rule, int which, float old, float value) {
+    return plus(product(rule->keep[which], old), product(rule->take[which], value));
+}
+
+EXACT_FN Element adam_moments(const Rule *rule, Element e) {
+    e.moments[0] = average(rule, 0, e.moments[0], e.gradient);
+    e.moments[1] = plus(product(rule->keep[1], e.moments[1]),
+                        product(product(rule->take[1], e.gradient), e.gradient));
+    return e;
+}
+
+EXACT_FN float over_root(const Rule *rule, float value, float square) {
+    return quotient(value, plus(root(square), rule->eps));
+}
+
+EXACT_FN float with_decay(const Rule *rule, float value, float weight) {
+    return plus(value, product(rule->decay, weight));
+}
+
+EXACT_FN float sign_of(float x) {
+    return (float)((x > 0) - (x < 0));
+}
+
+/* What the pass does not read may hold anything. */
+EXACT_FN Element rule_step(const Rule *rule, int pass, Element e) {
+    e.weight = flush(e.weight);
+    e.moments[0] = flush(e.moments[0]);
+    e.moments[1] = flush(e.moments[1]);
+    if (rule->kind == RULE_ADAM || rule->kind == RULE_ADAGRAD)
+        e.gradient = with_decay(rule, e.gradient, e.weight);
+
+    switch (rule->kind) {
+    case RULE_ADAM:
+    case RULE_ADAMW:
+        e = adam_moments(rule, e);
+        e.direction = over_root(rule, e.moments[0], e.moments[1]);
+        break;
+    case RULE_LAMB:
+        if (pass == 0)
+            e = adam_moments(rule, e);
+        e.direction = over_root(rule, e.moments[0], plus(e.moments[1], rule->eps_inside));
+        e.direction = with_decay(rule, e.direction, e.weight);
+        break;
+    case RULE_ADAFACTOR: e.direction = e.gradient; break;
+    case RULE_LION:
+        e.direction = sign_of(average(rule, 0, e.moments[0], e.gradient));
+        e.moments[0] = average(rule, 1, e.moments[0], e.gradient);
+        break;
+    case RULE_ADAGRAD:
+        e.moments[0] = plus(e.moments[0], product(e.gradient, e.gradient));
+        e.direction = over_root(rule, e.gradient, e.moments[0]);
+        break;
+    }
+
+    if (pass == rule_passes(rule->kind) - 1)
+        e.weight = minus(e.weight,
+                         plus(product(rule->rate, e.direction), product(rule->shrink, e.weight)));
+    return e;
+}
+
+/* One tensor. LAMB and Adafactor measure its direction in their last pass but one, and fit the
+ * stride to what they find. */
+
+EXACT_FN bool pass_measures(RuleKind kind, int pass) {
+    return pass == rule_passes(kind) - 2;
+}
+
+EXACT_FN Tally *tally_at(const Update *update, int32_t chunk_index) {
+    return (Tally *)update->scratch + chunk_index;
+}
+
+/* From the sums of squares over the whole of the chunk's tensor. */
+EXACT_FN float rule_stride(const Rule *rule, const Chunk *chunk, double weights,
+                           double directions) {
+    double share = 1;
+    if (rule->kind == RULE_ADAFACTOR) {
+        const double rms = sqrt(directions / product64(chunk->tensor.rows, chunk->tensor.columns));
+        share = rms > 1 ? 1 / rms : 1;
+    } else if (weights > 0 && directions > 0) {
+        share = sqrt(weights / directions);
+        share = share < rule->min_trust ? rule->min_trust : share;
+        share = share > rule->max_trust ? rule->max_trust : share;
+    }
+    return saturate(product64(rule->rate, share));
+}
+
+/* The rule as this pass applies it to this chunk. */
+EXACT_FN Rule chunk_rule(const Update *update, const Chunk *chunk) {
+    Rule rule = update->rule;
+    if (!chunk->decays)
+        rule.decay = rule.shrink = 0;
+    if (update->pass > 0 && pass_measures(rule.kind, update->pass - 1))
+        rule.rate = tally_at(update, chunk->tensor.first_chunk)->stride;
+    return rule;
+}
+
+/* Adafactor. The first pass leaves in scratch each row's mean square and each chunk's column sums.
+ * Combining blends those into the factors, and puts scales in the place of the rows' means and of
+ * the first chunk's sums. A vector is a matrix of one row: its row scale is exactly 1, and its
+ * column factors are the full second moment. */
+
+typedef struct {
+    float *rows, *columns;
+} Margins;
+
+EXACT_FN Margins tensor_factors(const Update *update, const Chunk *chunk) {
+    float *rows = update->factors + chunk->tensor.factors;
+    const Margins margins = {rows, rows + chunk->tensor.rows};
+    return margins;
+}
+
+EXACT_FN Margins tensor_scratch(const Update *update, const Chunk *chunk) {
+    float *rows = (float *)update->scratch + chunk->tensor.scratch;
+    const Margins margins = {rows, rows + chunk->tensor.rows};
+    return margins;
+}
+
+/* The part of tensor_scratch that the chunk's first pass fills. */
+EXACT_FN Margins chunk_scratch(const Update *update, const Chunk *chunk) {
+    Margins margins = tensor_scratch(update, chunk);
+    margins.rows += chunk->first_row;
+    margins.columns += (int64_t)(chunk->index - chunk->tensor.first_chunk) * chunk->tensor.columns;
+    return margins;
+}
+
+EXACT_FN float adafactor_add_square(float sum, float gradient) {
+    return plus(sum, product(gradient, gradient));
+}
+
+/* Never zero nor infinite, so no scale is either. */
+EXACT_FN float adafactor_blend(const Rule *rule, float factor, double mean_square) {
+    return saturate(product64(rule->keep[1], flush(factor)) +
+                    product64(rule->take[1], mean_square + ADAFACTOR_EPS));
+}
+
+EXACT_FN float adafactor_row_scale(float factor, double mean_factor) {
+    return saturate(sqrt(mean_factor / factor));
+}
+
+EXACT_FN float adafactor_column_scale(float factor) {
+    return quotient(1, root(factor));
+}
+
+EXACT_FN float adafactor_scale(float gradient, float row_scale, float column_scale) {
+    return product(product(gradient, row_scale), column_scale);
+}
