@@ -16,7 +16,13 @@
 #include "base/error.h"
 
 typedef enum { DEVICE_CPU, DEVICE_CUDA } DeviceKind;
-typedef enum { STREAM_COMPUTE, STREAM_UPLOAD, STREAM_DOWNLOAD, STREAM_COUNT } Stream;
+typedef enum {
+    STREAM_COMPUTE,
+    STREAM_UPLOAD,
+    STREAM_DOWNLOAD,
+    STREAM_COLLECTIVE,
+    STREAM_COUNT,
+} Stream;
 
 typedef struct Device Device;
 
