@@ -1,0 +1,30 @@
+/* Where a run keeps what, as the config asks. None of it but `delayed_update` changes a result. */
+#pragma once
+
+#include "base/common.h"
+
+typedef enum { PLACE_DEVICE, PLACE_HOST, PLACE_DISK } Place;
+
+enum { ALL_LAYERS = INT32_MAX };
+
+/* It borrows its strings. */
+typedef struct {
+    bool recompute;
+    int64_t recompute_layers; /* when recomputing: at most this many, or ALL_LAYERS */
+    bool host_checkpoints;    /* the inputs of recomputed layers wait in host memory */
+
+    Place optimizer_place;      /* of master weights and moments */
+    double ratio;               /* the share of them that is off the device, when any is */
+    bool delayed_update;        /* the host's update overlaps the next step */
+    const char *optimizer_path; /* a folder; never NULL for PLACE_DISK */
+
+    Place weight_place;
+    const char *weight_path; /* likewise */
+
+    bool pin_memory;
+
+    /* What the user decided, on or off. The planner keeps that and may change the rest. */
+    struct {
+        bool recompute, host_checkpoints, optimizer_place, weight_place, accumulation;
+    } given;
+} MemorySettings;
