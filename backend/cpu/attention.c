@@ -1,0 +1,196 @@
+/* Attention, one head of one sequence to a thread. Scores exist for a band of queries at a time,
+ * and the backward pass computes them again. */
+#include <math.h>
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/rows.h"
+#include "backend/cpu/tile.h"
+#include "backend/cpu/vector.h"
+#include "base/threads.h"
+
+enum { BAND = 128 }; /* queries */
+
+/* One head of one sequence. */
+typedef struct {
+    const Attention *op;
+    int32_t number;
+    int64_t first_query, queries, first_key, keys;
+    int64_t q_stride, kv_stride, out_stride;
+    Tile k, v;
+    float *bias; /* this head's column of the table, if there is one */
+    float *room; /* free scratch */
+} Head;
+
+/* A run of its queries, with their scores for the keys that any of them sees. */
+typedef struct {
+    int64_t first; /* in the sequence */
+    int64_t row;   /* in the batch */
+    Tile q, scores;
+    float *room;
+} Band;
+
+static int64_t distances(const Attention *op) {
+    return op->bias ? 2 * (int64_t)op->longest_k - 1 : 0;
+}
+
+static int64_t head_at(const Head *head, int64_t row, int64_t stride) {
+    return row * stride + (int64_t)head->number * head->op->head_size;
+}
+
+static Head head_load(const Attention *op, int32_t sequence, int32_t number) {
+    int64_t size = op->head_size, width = op->heads * size;
+    Head head = {.op = op,
+                 .number = number,
+                 .first_query = op->q_offsets[sequence],
+                 .queries = op->q_offsets[sequence + 1] - op->q_offsets[sequence],
+                 .first_key = op->k_begin[sequence],
+                 .keys = op->k_end[sequence] - op->k_begin[sequence],
+                 .q_stride = stride_or(op->q_stride, width),
+                 .kv_stride = stride_or(op->kv_stride, width),
+                 .out_stride = width};
+    /* Enough for the backward pass: each array has its gradient beside it. */
+    head.room =
+        thread_floats(2 * (distances(op) + 2 * head.keys * size + BAND * (2 * size + head.keys)));
+
+    int64_t at = head_at(&head, head.first_key, head.kv_stride);
+    head.k = tile_load(tile_take(&head.room, head.keys, size), op->type, op->k, at, head.kv_stride);
+    head.v = tile_load(tile_take(&head.room, head.keys, size), op->type, op->v, at, head.kv_stride);
+    head.bias = tile_take(&head.room, 1, distances(op)).at;
+    for (int64_t i = 0; i < distances(op); i++)
+        head.bias[i] = op->bias[i * op->heads + number];
+    return head;
+}
+
+static int64_t keys_seen(const Head *head, int64_t query) {
+    return head->op->causal ? query + 1 + head->keys - head->queries : head->keys;
+}
+
+/* The row of the bias table for a query and its sequence's first key. */
+static int64_t first_distance(const Head *head, int64_t query) {
+    return head->op->longest_k - 1 - query - (head->keys - head->queries);
+}
+
+static float *log_sum_of(const Head *head, int64_t row) {
+    return &head->op->log_sums[head->number * head->op->q_rows + row];
+}
+
+static Band band_score(const Head *head, int64_t first) {
+    const Attention *op = head->op;
+    int64_t queries = min64(BAND, head->queries - first),
+            keys = keys_seen(head, first + queries - 1);
+    Band band = {.first = first, .row = head->first_query + first, .room = head->room};
+    band.q = tile_load(tile_take(&band.room, queries, op->head_size), op->type, op->q,
+                       head_at(head, band.row, head->q_stride), head->q_stride);
+    band.scores = tile_take(&band.room, queries, keys);
+    tile_multiply(band.scores, op->scale, band.q, tile_transposed(tile_top(head->k, keys)), false);
+    for (int64_t i = 0; i < queries; i++) {
+        float *scores = tile_row(band.scores, i);
+        int64_t seen = keys_seen(head, first + i);
+        if (op->bias)
+            vector_add(scores, head->bias + first_distance(head, first + i), seen);
+        vector_fill(scores + seen, -INFINITY, keys - seen);
+    }
+    return band;
+}
+
+static void band_forward(const Head *head, Band band) {
+    const Attention *op = head->op;
+    int64_t queries = band.scores.rows, keys = band.scores.columns;
+    for (int64_t i = 0; i < queries; i++) {
+        float *chances = tile_row(band.scores, i), most = vector_max(chances, keys);
+        vector_exp(chances, chances, -most, keys);
+        float sum = vector_sum(chances, keys);
+        *log_sum_of(head, band.row + i) = most + logf(sum);
+        vector_affine(chances, chances, 0, 1 / sum, keys);
+        vector_dropout(chances, op->dropout, band.row + i, head->number, keys);
+    }
+    int64_t at = head_at(head, band.row, head->out_stride);
+    Tile out = tile_for(tile_take(&band.room, queries, op->head_size), op->type, op->out, at,
+                        head->out_stride);
+    tile_multiply(out, 1, band.scores, tile_top(head->v, keys), false);
+    tile_store(out, op->type, op->out, at, head->out_stride);
+}
+
+static void forward_block(void *context, int64_t block, int thread) {
+    const Attention *op = context;
+    Head head = head_load(op, (int32_t)(block / op->heads), (int32_t)(block % op->heads));
+    for (int64_t first = 0; first < head.queries; first += BAND)
+        band_forward(&head, band_score(&head, first));
+}
+
+void cpu_attention(const Attention *op) {
+    threads_run((int64_t)op->sequences * op->heads, forward_block, (void *)op);
+}
+
+/* What a head's bands add to. */
+typedef struct {
+    Tile dk, dv;
+    float *dbias;
+} Sums;
+
+static void band_backward(const AttentionBackward *op, const Head *head, Band band, Sums sums) {
+    const Attention *forward = head->op;
+    int64_t queries = band.scores.rows, keys = band.scores.columns, size = forward->head_size;
+    Tile dout = tile_load(tile_take(&band.room, queries, size), forward->type, op->dout,
+                          head_at(head, band.row, head->out_stride), head->out_stride);
+    Tile dscores = tile_take(&band.room, queries, keys);
+    tile_multiply(dscores, 1, dout, tile_transposed(tile_top(head->v, keys)), false);
+
+    for (int64_t i = 0; i < queries; i++) {
+        float *chances = tile_row(band.scores, i), *d = tile_row(dscores, i);
+        vector_exp(chances, chances, -*log_sum_of(head, band.row + i), keys);
+        vector_dropout(d, forward->dropout, band.row + i, head->number, keys);
+        vector_affine(d, d, -vector_dot(d, chances, keys), 1, keys);
+        vector_multiply(d, chances, keys);
+        vector_dropout(chances, forward->dropout, band.row + i, head->number, keys);
+        if (forward->bias)
+            vector_add(sums.dbias + first_distance(head, band.first + i), d, keys);
+    }
+
+    tile_multiply(tile_top(sums.dv, keys), 1, tile_transposed(band.scores), dout, true);
+    tile_multiply(tile_top(sums.dk, keys), forward->scale, tile_transposed(dscores), band.q, true);
+    int64_t at = head_at(head, band.row, head->q_stride);
+    Tile dq =
+        tile_for(tile_take(&band.room, queries, size), forward->type, op->dq, at, head->q_stride);
+    tile_multiply(dq, forward->scale, dscores, tile_top(head->k, keys), false);
+    tile_store(dq, forward->type, op->dq, at, head->q_stride);
+}
+
+static void head_backward(const AttentionBackward *op, int32_t sequence, int32_t number) {
+    const Attention *forward = &op->forward;
+    Head head = head_load(forward, sequence, number);
+    Sums sums;
+    sums.dk = tile_take(&head.room, head.keys, forward->head_size);
+    sums.dv = tile_take(&head.room, head.keys, forward->head_size);
+    sums.dbias = tile_take(&head.room, 1, distances(forward)).at;
+    vector_fill(sums.dk.at, 0, head.room - sums.dk.at);
+
+    for (int64_t first = 0; first < head.queries; first += BAND)
+        band_backward(op, &head, band_score(&head, first), sums);
+
+    int64_t at = head_at(&head, head.first_key, head.kv_stride);
+    tile_store(sums.dk, forward->type, op->dk, at, head.kv_stride);
+    tile_store(sums.dv, forward->type, op->dv, at, head.kv_stride);
+    for (int64_t i = 0; op->dbias && i < distances(forward); i++)
+        op->dbias[i * forward->heads + number] += sums.dbias[i];
+}
+
+static void backward_block(void *context, int64_t block, int thread) {
+    const AttentionBackward *op = context;
+    head_backward(op, (int32_t)(block / op->forward.heads), (int32_t)(block % op->forward.heads));
+}
+
+static void backward_in_order(void *context, int64_t head, int thread) {
+    const AttentionBackward *op = context;
+    for (int32_t sequence = 0; sequence < op->forward.sequences; sequence++)
+        head_backward(op, sequence, (int32_t)head);
+}
+
+void cpu_attention_backward(const AttentionBackward *op) {
+    const Attention *forward = &op->forward;
+    /* Every sequence adds to a head's bias, so then one thread takes them all. */
+    if (forward->bias)
+        threads_run(forward->heads, backward_in_order, (void *)op);
+    else
+        threads_run((int64_t)forward->sequences * forward->heads, backward_block, (void *)op);
+}

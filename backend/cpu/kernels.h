@@ -1,0 +1,25 @@
+/* The ops of backend/ops.h on host memory. Each returns when its work is done. */
+#pragma once
+
+#include "backend/ops.h"
+
+void cpu_matmul(const Matmul *op);
+void cpu_column_sum(const ColumnSum *op);
+
+void cpu_add_norm(const AddNorm *op);
+void cpu_add_norm_backward(const AddNormBackward *op);
+
+void cpu_activation(const Activation *op);
+void cpu_activation_backward(const ActivationBackward *op);
+
+void cpu_attention(const Attention *op);
+void cpu_attention_backward(const AttentionBackward *op);
+
+void cpu_gather(const Gather *op);
+void cpu_scatter(const Scatter *op);
+void cpu_convert(const Convert *op);
+
+void cpu_cross_entropy(const CrossEntropy *op);
+void cpu_span_loss(const SpanLoss *op);
+void cpu_squared_error(const SquaredError *op);
+void cpu_top_k(const TopK *op);

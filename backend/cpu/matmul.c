@@ -1,0 +1,89 @@
+/* Matrix products, a block of the result to a thread, and column sums. */
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/rows.h"
+#include "backend/cpu/tile.h"
+#include "backend/cpu/vector.h"
+#include "base/threads.h"
+
+/* Each block packs its own rows of a and columns of b, so large square blocks waste least, while
+ * many cores need many blocks. */
+enum { LONGEST_SIDE = 768, SHORTEST_SIDE = 128, ENOUGH_BLOCKS = 8, SIDE_STEP = 16, DEPTH = 256 };
+
+typedef struct {
+    const Matmul *op;
+    int64_t height, width; /* of a block */
+} Product;
+
+static Product cut_into_blocks(const Matmul *op) {
+    int64_t down = ceil_div(op->m, LONGEST_SIDE), across = ceil_div(op->n, LONGEST_SIDE);
+    while (down * across < ENOUGH_BLOCKS &&
+           max64(op->m / down, op->n / across) >= 2 * (int64_t)SHORTEST_SIDE)
+        *(op->m / down > op->n / across ? &down : &across) *= 2;
+    return (Product){op, round_up(ceil_div(op->m, down), SIDE_STEP),
+                     round_up(ceil_div(op->n, across), SIDE_STEP)};
+}
+
+/* The [rows, columns] at (top, left) of an operand, which may be stored transposed. */
+static Tile load_operand(float **room, DType type, const void *matrix, int64_t stride,
+                         bool transposed, int64_t top, int64_t left, int64_t rows,
+                         int64_t columns) {
+    if (!transposed)
+        return tile_load(tile_take(room, rows, columns), type, matrix, top * stride + left, stride);
+    return tile_transposed(
+        tile_load(tile_take(room, columns, rows), type, matrix, left * stride + top, stride));
+}
+
+static void multiply_block(void *context, int64_t block, int thread) {
+    const Product *product = context;
+    const Matmul *op = product->op;
+    int64_t across = ceil_div(op->n, product->width);
+    int64_t top = block / across * product->height, left = block % across * product->width;
+    int64_t m = min64(product->height, op->m - top), n = min64(product->width, op->n - left);
+    int64_t a_stride = stride_or(op->a_stride, op->a_transposed ? op->m : op->k);
+    int64_t b_stride = stride_or(op->b_stride, op->b_transposed ? op->k : op->n);
+    int64_t c_stride = stride_or(op->c_stride, op->n), corner = top * c_stride + left;
+
+    float *room = thread_floats(m * n + (m + n) * DEPTH);
+    Tile c = (op->add ? tile_load : tile_for)(tile_take(&room, m, n), op->out_type, op->c, corner,
+                                              c_stride);
+    if (op->k == 0 && !op->add)
+        for (int64_t row = 0; row < m; row++)
+            vector_fill(tile_row(c, row), 0, n);
+
+    for (int64_t done = 0; done < op->k; done += DEPTH) {
+        int64_t k = min64(DEPTH, op->k - done);
+        float *operands = room;
+        Tile a =
+            load_operand(&operands, op->type, op->a, a_stride, op->a_transposed, top, done, m, k);
+        Tile b =
+            load_operand(&operands, op->type, op->b, b_stride, op->b_transposed, done, left, k, n);
+        tile_multiply(c, op->scale, a, b, op->add || done > 0);
+    }
+
+    const float *bias = view_floats(op->type, op->bias, left, room, n);
+    for (int64_t row = 0; bias && row < m; row++)
+        vector_add(tile_row(c, row), bias, n);
+    tile_store(c, op->out_type, op->c, corner, c_stride);
+}
+
+void cpu_matmul(const Matmul *op) {
+    if (op->m == 0 || op->n == 0)
+        return;
+    Product product = cut_into_blocks(op);
+    threads_run(ceil_div(op->m, product.height) * ceil_div(op->n, product.width), multiply_block,
+                &product);
+}
+
+static void sum_rows(const void *args, RowBlock *block) {
+    const ColumnSum *op = args;
+    int64_t width = op->width, stride = stride_or(op->stride, width);
+    float *room = thread_floats(width);
+    for (int64_t row = block->first; row < block->end; row++)
+        vector_add(block->column_sums[0], view_floats(op->type, op->x, row * stride, room, width),
+                   width);
+}
+
+void cpu_column_sum(const ColumnSum *op) {
+    rows_run(
+        &(RowJob){op->rows, op->width, sum_rows, op, .type = op->type, .column_sums = {op->sums}});
+}

@@ -1,0 +1,44 @@
+/* Pieces of matrices in fp32, and their products on one thread: all that we ask of OpenBLAS. */
+#pragma once
+
+#include "backend/dtype.h"
+
+/* A view; it owns nothing. */
+typedef struct {
+    float *at;
+    int64_t rows, columns, stride; /* as stored */
+    bool transposed;               /* in a product */
+} Tile;
+
+/* Call once before any product. */
+void tiles_start(void);
+
+/* A dense tile at `*room`, which moves past it. */
+static inline Tile tile_take(float **room, int64_t rows, int64_t columns) {
+    Tile tile = {*room, rows, columns, columns, false};
+    *room += rows * columns;
+    return tile;
+}
+
+static inline float *tile_row(Tile tile, int64_t row) {
+    return tile.at + row * tile.stride;
+}
+
+static inline Tile tile_top(Tile tile, int64_t rows) {
+    tile.rows = rows;
+    return tile;
+}
+
+static inline Tile tile_transposed(Tile tile) {
+    tile.transposed = !tile.transposed;
+    return tile;
+}
+
+/* A tile of the shape of `room` for the elements of a matrix from `index` on: they themselves if
+ * they are fp32, and otherwise `room`. tile_load also fills it, and tile_store writes it back. */
+Tile tile_for(Tile room, DType type, const void *matrix, int64_t index, int64_t stride);
+Tile tile_load(Tile room, DType type, const void *matrix, int64_t index, int64_t stride);
+void tile_store(Tile tile, DType type, void *matrix, int64_t index, int64_t stride);
+
+/* c = scale a b, with the old c added if `add`. No size is 0. */
+void tile_multiply(Tile c, float scale, Tile a, Tile b, bool add);
