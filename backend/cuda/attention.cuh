@@ -1,0 +1,136 @@
+/* What the attention kernels share. attention.cu chooses among them. */
+#pragma once
+
+#include "backend/cuda/elements.cuh"
+
+extern "C" {
+#include "backend/attention.h"
+}
+
+#define UNROLLED _Pragma("unroll")
+#define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
+
+#define LOG2_E 1.44269504088896341f
+#define LN_2 0.693147180559945309f
+/* Where a running maximum starts: finite, so that a row of hidden scores makes no NaN. */
+#define LOWEST_SCORE (-3.0e38f)
+
+/* The backward op, with its scratch laid out as backend/attention.h describes.
+ *
+ * With P the softmax and dP = dout v', the scores' gradient is gain * P * (kept * dP - delta). So
+ * deltas are stored divided by dropout's gain, which multiplies only the finished sums. */
+struct Backward : AttentionBackward {
+    float *deltas;
+    uint32_t *words;
+    int32_t *taken;
+    int32_t *order; /* the sequences, most work first */
+    float *shares;
+    int32_t parts; /* a pair's tiles of keys are dealt in turn to this many blocks */
+};
+
+/* On tensor cores: 16-bit types, heads of 32, 64 or 128, aligned rows, sm_80 and later. */
+void attention_forward(Device *device, const Attention *op);
+void attention_dq(Device *device, const Backward *op);
+/* dk, dv and the shares of dbias; and dq, by itself or through attention_dq. Sets op->parts. */
+void attention_backward(Device *device, Backward *op);
+
+/* The same for any type, size, stride and card. */
+void attention_portable_forward(Device *device, const Attention *op);
+void attention_portable_backward(Device *device, Backward *op);
+
+/* Sets op->parts for a kernel whose tiles hold `keys`. */
+static inline void deal_keys(Backward *op, int keys) {
+    op->parts = (int32_t)ceil_div(op->forward.longest_k, keys);
+    if (op->forward.bias)
+        op->parts = (int32_t)min64(op->parts, attention_most_parts(&op->forward));
+}
+
+SHARED_FN int count_pairs(const Attention &op) {
+    return op.sequences * op.heads;
+}
+
+SHARED_FN int count_distances(const Attention &op) {
+    return 2 * op.longest_k - 1;
+}
+
+SHARED_FN int64_t out_stride(const Attention &op) {
+    return (int64_t)op.heads * op.head_size;
+}
+
+/* One head of one sequence. Queries and keys are counted from the sequence's first. */
+struct Pair {
+    int sequence, head;
+    int q_row, k_row; /* of the first query and key */
+    int queries, keys;
+    int reach; /* query i sees no key after i + reach */
+};
+
+DEVICE_FN Pair find_pair(const Attention &op, int sequence, int head) {
+    const int q_row = op.q_offsets[sequence], queries = op.q_offsets[sequence + 1] - q_row;
+    const int k_row = op.k_begin[sequence], keys = op.k_end[sequence] - k_row;
+    return {sequence, head, q_row, k_row, queries, keys, op.causal ? keys - queries : keys};
+}
+
+DEVICE_FN bool sees(const Pair &pair, int query, int key) {
+    return query < pair.queries && key < pair.keys && key <= query + pair.reach;
+}
+
+/* The end of the keys that the queries before `query_end` see. */
+DEVICE_FN int keys_seen(const Pair &pair, int query_end) {
+    return min(pair.keys, query_end + pair.reach);
+}
+
+DEVICE_FN int first_to_see(const Pair &pair, int key) {
+    return max(0, key - pair.reach);
+}
+
+/* Where a row's head starts: in q and dq; in k, v, dk and dv; in out and dout. */
+DEVICE_FN int64_t q_index(const Attention &op, const Pair &pair, int query) {
+    return (pair.q_row + query) * op.q_stride + pair.head * op.head_size;
+}
+
+DEVICE_FN int64_t kv_index(const Attention &op, const Pair &pair, int key) {
+    return (pair.k_row + key) * op.kv_stride + pair.head * op.head_size;
+}
+
+DEVICE_FN int64_t out_index(const Attention &op, const Pair &pair, int query) {
+    return (pair.q_row + query) * out_stride(op) + pair.head * op.head_size;
+}
+
+/* A query's place in log_sums, deltas and words. */
+DEVICE_FN int64_t stat_index(const Attention &op, const Pair &pair, int query) {
+    return pair.head * op.q_rows + pair.q_row + query;
+}
+
+/* The row of the bias for a key `ahead` places after a query, or -1 if it has none. */
+DEVICE_FN int bias_row(const Attention &op, const Pair &pair, int ahead) {
+    const int row = ahead - (pair.keys - pair.queries) + op.longest_k - 1;
+    return row >= 0 && row < count_distances(op) ? row : -1;
+}
+
+/* The share of dbias that belongs to one block alone. */
+DEVICE_FN float *share_of(const Backward &op, const Pair &pair, int part) {
+    const Attention &f = op.forward;
+    return op.shares + (((int64_t)part * f.sequences + pair.sequence) * f.heads + pair.head) *
+                           count_distances(f);
+}
+
+/* Without dropout the threshold is 0, which keeps everything whatever the words are. */
+DEVICE_FN uint32_t query_word(const Attention &op, int64_t row, int head) {
+    return op.dropout.rate > 0 ? dropout_row(op.dropout, row, head) : 1;
+}
+
+/* Over each aligned group of `LANES` lanes. */
+template <int LANES> DEVICE_FN float group_sum(float x) {
+    UNROLLED for (int step = 1; step < LANES; step *= 2) {
+        x += __shfl_xor_sync(ALL_LANES, x, step);
+    }
+    return x;
+}
+
+template <int LANES> DEVICE_FN float group_max(float x) {
+    UNROLLED for (int step = 1; step < LANES; step *= 2) {
+        x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, step));
+    }
+    return x;
+}
