@@ -1,8 +1,9 @@
 /* The optimizers' arithmetic, written once for the host and for kernels.
  *
- * A fp32 operation here is the IEEE one followed by flush(). Processors disagree on whether a
- * product just under FLT_MIN rounds up to it or goes to zero; flush() takes FLT_MIN too, so the
- * result is the same on all of them, with their own flushing on or off.
+ * A fp32 operation here is what x86 does with FTZ and DAZ set: denormal inputs count as zero, and
+ * the result is rounded to 24 bits and becomes zero if it is then below FLT_MIN. Other processors'
+ * flushing differs just under FLT_MIN, so they get there in software. They have time to spare, and
+ * x86, which runs the offloaded optimizer, has not.
  *
  * A long sum is made in fp64 lanes. Term i goes to lane i mod the number of lanes; then the upper
  * half of the lanes is added to the lower, until one is left. */
@@ -10,7 +11,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 #include "backend/update.h"
 
@@ -26,33 +26,44 @@ enum { SUM_LANES = 1024, ROW_LANES = 128 }; /* the second for Adafactor's sums a
 #define UNFUSED(intrinsic, plain) (plain)
 #endif
 
+/* Where this is 0, whoever runs a pass must set FTZ and DAZ. */
+#ifndef FLUSH_IN_SOFTWARE
+#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
+#define FLUSH_IN_SOFTWARE 0
+#else
+#define FLUSH_IN_SOFTWARE 1
+#endif
+#endif
+
 /* Inlined without fail, as the host's loops are vectorized only then. */
 #define EXACT_FN SHARED_FN __attribute__((always_inline))
 
-/* A mask, as a branch would keep the host's loops from being vectorized. */
+/* For what comes from memory. The operations below take only flushed values. */
 EXACT_FN float flush(float x) {
-    const int32_t flt_min = 0x00800000;
-    int32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    bits &= -(int32_t)((bits & INT32_MAX) > flt_min);
-    memcpy(&x, &bits, sizeof x);
-    return x;
+    return FLUSH_IN_SOFTWARE && fabsf(x) < FLT_MIN ? copysignf(0, x) : x;
 }
 
+/* A sum below FLT_MIN is exact, so there is no edge to mind. */
 EXACT_FN float plus(float a, float b) {
     return flush(UNFUSED(__fadd_rn(a, b), a + b));
 }
 
 EXACT_FN float minus(float a, float b) {
-    return flush(UNFUSED(__fsub_rn(a, b), a - b));
+    return plus(a, -b);
 }
 
+/* At the edge, twice the product is normal and so shows how 24 bits round. */
 EXACT_FN float product(float a, float b) {
-    return flush(UNFUSED(__fmul_rn(a, b), a * b));
+    const float result = UNFUSED(__fmul_rn(a, b), a * b);
+    const float twice = UNFUSED(__fmul_rn(a + a, b), (a + a) * b);
+    const float edge = copysignf(fabsf(twice) >= 2 * FLT_MIN ? FLT_MIN : 0, result);
+    return FLUSH_IN_SOFTWARE && fabsf(result) <= FLT_MIN ? edge : result;
 }
 
+/* No quotient below FLT_MIN is near enough to round up to it in 24 bits. */
 EXACT_FN float quotient(float a, float b) {
-    return flush(UNFUSED(__fdiv_rn(a, b), a / b));
+    const float result = UNFUSED(__fdiv_rn(a, b), a / b);
+    return FLUSH_IN_SOFTWARE && fabsf(a) < fabsf(b) * FLT_MIN ? copysignf(0, result) : result;
 }
 
 EXACT_FN float root(float x) {
@@ -70,8 +81,9 @@ EXACT_FN double square64(float x) {
     return product64((double)x, (double)x);
 }
 
-EXACT_FN float saturate(double x) {
-    return flush((float)(x > FLT_MAX ? FLT_MAX : x));
+/* For values that are not negative. The same in any mode of any processor. */
+EXACT_FN float narrow_clamped(double x) {
+    return x < FLT_MIN ? 0 : x > FLT_MAX ? FLT_MAX : (float)x;
 }
 
 /* The verdict. */
@@ -83,7 +95,7 @@ EXACT_FN void judge_total(const Judge *judge, double total) {
     judge->verdict->loss = *judge->loss;
     judge->verdict->norm = norm;
     judge->verdict->factor =
-        finite ? saturate(1 / product64(judge->loss_scale, excess > 1 ? excess : 1)) : 0;
+        finite ? narrow_clamped(1 / product64(judge->loss_scale, excess > 1 ? excess : 1)) : 0;
     judge->verdict->skip = !finite;
     *judge->loss = 0;
 }
@@ -183,7 +195,7 @@ EXACT_FN float rule_stride(const Rule *rule, const Chunk *chunk, double weights,
         share = share < rule->min_trust ? rule->min_trust : share;
         share = share > rule->max_trust ? rule->max_trust : share;
     }
-    return saturate(product64(rule->rate, share));
+    return narrow_clamped(product64(rule->rate, share));
 }
 
 /* The rule as this pass applies it to this chunk. */
@@ -231,12 +243,12 @@ EXACT_FN float adafactor_add_square(float sum, float gradient) {
 
 /* Never zero nor infinite, so no scale is either. */
 EXACT_FN float adafactor_blend(const Rule *rule, float factor, double mean_square) {
-    return saturate(product64(rule->keep[1], flush(factor)) +
-                    product64(rule->take[1], mean_square + ADAFACTOR_EPS));
+    return narrow_clamped(product64(rule->keep[1], factor) +
+                          product64(rule->take[1], mean_square + ADAFACTOR_EPS));
 }
 
 EXACT_FN float adafactor_row_scale(float factor, double mean_factor) {
-    return saturate(sqrt(mean_factor / factor));
+    return narrow_clamped(sqrt(mean_factor / factor));
 }
 
 EXACT_FN float adafactor_column_scale(float factor) {

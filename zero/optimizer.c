@@ -1,8 +1,8 @@
 #include "zero/optimizer.h"
 
+#include <float.h>
 #include <math.h>
 
-#include "backend/update_math.h"
 #include "base/alloc.h"
 #include "base/error.h"
 
@@ -24,9 +24,9 @@ OptimizerSettings optimizer_defaults(RuleKind kind) {
                                .max_trust = 10};
 }
 
-/* A denormal setting would count as zero on the host alone. */
+/* A denormal setting would count as zero on some processors only. */
 static float setting(double value) {
-    return flush((float)value);
+    return fabs(value) < FLT_MIN ? 0 : (float)value;
 }
 
 Rule rule_for_update(const OptimizerSettings *settings, double rate, int64_t t) {

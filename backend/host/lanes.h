@@ -14,5 +14,5 @@ EXACT_FN double lanes_fold(double *lanes, int count) {
 /* The terms must not run past the last lane. */
 EXACT_FN void lanes_add_squares(double *restrict lanes, const float *restrict terms, int count) {
     for (int i = 0; i < count; i++)
-        lanes[i] += square64(flush(terms[i]));
+        lanes[i] += square64(terms[i]);
 }

@@ -4,6 +4,7 @@
  * the first-level cache. So memory sees one pass, and weights may overwrite their gradient. */
 #include "backend/host/passes.h"
 
+#include <string.h>
 #ifdef __x86_64__
 #include <emmintrin.h>
 #endif
@@ -117,7 +118,7 @@ LOOP_FN void sum_margins(const Update *args, const Chunk *chunk) {
             for (int i = 0; i < count; i++)
                 column_sums[i] = adafactor_add_square(column_sums[i], gradient[i]);
         }
-        sums.rows[row] = saturate(lanes_fold(lanes, ROW_LANES) / columns);
+        sums.rows[row] = narrow_clamped(lanes_fold(lanes, ROW_LANES) / columns);
     }
 }
 
@@ -191,7 +192,8 @@ LOOP_FN void step_chunk(const Update *args, const Chunk *chunk, RuleKind kind, i
         if (measures)
             lanes_add_squares(directions + done % SUM_LANES, tile, count);
         if (measures && use.reads_master)
-            lanes_add_squares(weights + done % SUM_LANES, master, count);
+            for (int i = 0; i < count; i++)
+                weights[done % SUM_LANES + i] += square64(flush(master[i]));
         if (use.writes_master && args->weights && args->weights != args->master)
             store_weights(args, at, count);
     }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #ifdef __x86_64__
 #include <pmmintrin.h>
 #endif
@@ -49,8 +50,8 @@ bool host_simd_choose(const char *name) {
     return choose(name);
 }
 
-/* Runs a pass with the processor flushing denormals itself. That changes no result, but spares a
- * trip through microcode for each product that underflows. */
+/* Runs a pass with the processor flushing denormals. On x86 the arithmetic relies on that;
+ * elsewhere it only keeps denormals from costing time. */
 static void update_flushing(const Update *args, const Chunk *chunk) {
 #if defined(__x86_64__)
     const unsigned mode = _mm_getcsr();
