@@ -1,0 +1,357 @@
+/* The optimizers' kernels. A thread takes a quad, four neighbouring elements, so that a block
+ * takes one element for each of the lanes in which backend/update_math.h makes its sums. */
+#include "backend/cuda/elements.cuh"
+
+#include "backend/update_math.h"
+
+enum {
+    QUAD = 4,
+    THREADS = SUM_LANES / QUAD,
+    SLICES = 8, /* blocks to a chunk, in passes that make no sum over it */
+};
+static_assert(ROW_LANES == 4 * WARP, "sum_rows keeps four lanes in a thread");
+
+typedef Floats<QUAD> Quad;
+typedef Pack<double, QUAD> Lanes; /* a thread's share of a sum */
+
+DEVICE_FN bool quads_fit(DType type, const void *array, int64_t at) {
+    return ((uintptr_t)array + at * dtype_size(type)) % (QUAD * dtype_size(type)) == 0;
+}
+
+/* `left` counts the elements from `at` to the end of the chunk; those past it read as zero. `wide`
+ * promises that all four are there and aligned. Callers make it a constant. */
+template <typename T> DEVICE_FN Quad load_quad(const void *array, int64_t at, int left, bool wide) {
+    if (wide)
+        return load_floats<T, QUAD>(array, at);
+    Quad quad;
+#pragma unroll
+    for (int k = 0; k < QUAD; k++)
+        quad.at[k] = k < left ? to_float(((const T *)array)[at + k]) : 0;
+    return quad;
+}
+
+template <typename T>
+DEVICE_FN void store_quad(void *array, int64_t at, int left, bool wide, Quad quad) {
+    if (wide)
+        return store_floats<T, QUAD>(array, at, quad);
+#pragma unroll
+    for (int k = 0; k < QUAD; k++)
+        if (k < left)
+            ((T *)array)[at + k] = from_float<T>(quad.at[k]);
+}
+
+/* The whole block takes part, and every thread gets the sum. */
+DEVICE_FN double fold(Lanes mine) {
+    __shared__ double lanes[SUM_LANES];
+    __syncthreads(); /* the previous sum has been read */
+#pragma unroll
+    for (int k = 0; k < QUAD; k++)
+        lanes[QUAD * threadIdx.x + k] = mine.at[k];
+    __syncthreads();
+#pragma unroll
+    for (int half = SUM_LANES / 2; half >= WARP; half /= 2) {
+        for (int i = threadIdx.x; i < half; i += THREADS)
+            lanes[i] += lanes[half + i];
+        __syncthreads();
+    }
+    return warp_sum(lanes[threadIdx.x % WARP]);
+}
+
+/* The sum of `count` values that lie `stride` bytes apart. */
+template <typename T> DEVICE_FN double sum_values(const T *values, int64_t count, int64_t stride) {
+    Lanes lanes = {};
+#pragma unroll 4
+    for (int64_t i = QUAD * threadIdx.x; i < count; i += SUM_LANES) {
+#pragma unroll
+        for (int k = 0; k < QUAD; k++)
+            lanes.at[k] += i + k < count ? *(const T *)bytes_after(values, (i + k) * stride) : 0;
+    }
+    return fold(lanes);
+}
+
+DEVICE_FN void add_squares(Lanes *lanes, Quad quad) {
+#pragma unroll
+    for (int k = 0; k < QUAD; k++)
+        lanes->at[k] += square64(quad.at[k]);
+}
+
+template <typename T> __global__ static void square_sums_kernel(SquareSums op) {
+    enum { BATCH = 8 }; /* loads in flight: a span has only a few blocks for each multiprocessor */
+    const Chunk chunk = op.run.chunks[blockIdx.x];
+    const int64_t start = chunk.offset - op.run.origin;
+    const bool wide = quads_fit(op.type, op.gradient, start);
+    Lanes lanes = {};
+    int i = QUAD * threadIdx.x;
+    for (; wide && i + (BATCH - 1) * SUM_LANES + QUAD <= chunk.count; i += BATCH * SUM_LANES) {
+        Pack<T, QUAD> packs[BATCH];
+#pragma unroll
+        for (int b = 0; b < BATCH; b++)
+            packs[b] = load_pack<T, QUAD>(op.gradient, start + i + b * SUM_LANES);
+#pragma unroll
+        for (int b = 0; b < BATCH; b++)
+            add_squares(&lanes, widen(packs[b]));
+    }
+#pragma unroll 2
+    for (; i < chunk.count; i += SUM_LANES)
+        add_squares(&lanes, load_quad<T>(op.gradient, start + i, chunk.count - i, false));
+    const double sum = fold(lanes);
+    if (threadIdx.x == 0)
+        op.squares[blockIdx.x] = sum;
+}
+
+void cuda_square_sums(Device *device, const SquareSums *op) {
+    if (op->run.count == 0)
+        return;
+    WITH_TYPE(op->type, T,
+              square_sums_kernel<T><<<op->run.count, THREADS, 0, compute_stream(device)>>>(*op));
+    CUDA_CHECK_LAUNCH();
+}
+
+__global__ static void judge_kernel(Judge op) {
+    const double total = sum_values(op.squares, op.count, sizeof(double));
+    if (threadIdx.x == 0)
+        judge_total(&op, total);
+}
+
+void cuda_judge(Device *device, const Judge *op) {
+    judge_kernel<<<1, THREADS, 0, compute_stream(device)>>>(*op);
+    CUDA_CHECK_LAUNCH();
+}
+
+/* Applies Adafactor's scales to the quad at element `i` of the chunk. */
+DEVICE_FN void scale_by_margins(const Update *op, const Chunk *chunk, int i, Quad *gradient) {
+    const Margins scales = tensor_scratch(op, chunk);
+    const int columns = chunk->tensor.columns;
+    int row = chunk->first_row + i / columns, column = i % columns;
+#pragma unroll
+    for (int k = 0; k < QUAD; k++) {
+        if (i + k < chunk->count)
+            gradient->at[k] =
+                adafactor_scale(gradient->at[k], scales.rows[row], scales.columns[column]);
+        if (++column == columns) {
+            column = 0;
+            row++;
+        }
+    }
+}
+
+typedef struct {
+    Lanes weights, directions;
+} Squares;
+
+/* This thread's quads in one of `slices` interleaved parts of the chunk. `squares` may be NULL. */
+template <typename T>
+DEVICE_FN void step_quads(const Update *op, const Chunk *chunk, int slices, bool wide,
+                          Squares *squares) {
+    const Rule rule = chunk_rule(op, chunk);
+    const PassUse use = rule_pass_use(rule.kind, op->pass);
+    const float factor = op->verdict->factor;
+    const int first = blockIdx.x % slices * SUM_LANES + QUAD * threadIdx.x;
+    for (int i = first; i < chunk->count; i += slices * SUM_LANES) {
+        const int64_t at = chunk->offset - op->run.origin + i;
+        const int left = chunk->count - i;
+        Quad master = {}, moments[2] = {}, gradient = {};
+        if (use.reads_master)
+            master = load_quad<float>(op->master, at, left, wide);
+#pragma unroll
+        for (int m = 0; m < 2; m++)
+            if (m < rule_moments(rule.kind))
+                moments[m] = load_quad<float>(op->moments[m], at, left, wide);
+        if (use.reads_gradient)
+            gradient = load_quad<T>(op->gradient, at, left, wide);
+
+#pragma unroll
+        for (int k = 0; k < QUAD; k++)
+            gradient.at[k] = unscale(gradient.at[k], factor);
+        if (rule.kind == RULE_ADAFACTOR)
+            scale_by_margins(op, chunk, i, &gradient);
+#pragma unroll
+        for (int k = 0; k < QUAD; k++) {
+            Element e = {master.at[k], {moments[0].at[k], moments[1].at[k]}, gradient.at[k], 0};
+            e = rule_step(&rule, op->pass, e);
+            master.at[k] = e.weight;
+            moments[0].at[k] = e.moments[0];
+            moments[1].at[k] = e.moments[1];
+            if (squares && k < left) {
+                squares->weights.at[k] += square64(e.weight);
+                squares->directions.at[k] += square64(e.direction);
+            }
+        }
+
+#pragma unroll
+        for (int m = 0; m < 2; m++)
+            if (use.writes_moments && m < rule_moments(rule.kind))
+                store_quad<float>(op->moments[m], at, left, wide, moments[m]);
+        if (use.writes_master)
+            store_quad<float>(op->master, at, left, wide, master);
+        if (use.writes_master && op->weights && op->weights != op->master)
+            WITH_TYPE(op->type, W, store_quad<W>(op->weights, at, left, wide, master));
+    }
+}
+
+template <typename T>
+DEVICE_FN void step_chunk(const Update *op, const Chunk *chunk, int slices, Squares *squares) {
+    const int64_t at = chunk->offset - op->run.origin;
+    if (chunk->count % QUAD == 0 && quads_fit(op->gradient_type, op->gradient, at) &&
+        quads_fit(DTYPE_F32, op->master, at) && quads_fit(DTYPE_F32, op->moments[0], at) &&
+        quads_fit(DTYPE_F32, op->moments[1], at) && quads_fit(op->type, op->weights, at))
+        step_quads<T>(op, chunk, slices, true, squares);
+    else
+        step_quads<T>(op, chunk, slices, false, squares);
+}
+
+/* A rule's last pass. */
+template <typename T> __global__ static void move_kernel(Update op) {
+    const Chunk chunk = op.run.chunks[blockIdx.x / SLICES];
+    if (!op.verdict->skip)
+        step_chunk<T>(&op, &chunk, SLICES, NULL);
+}
+
+/* The same for the usual rule: constants leave no other rule's branches and registers in it. */
+template <typename T> __global__ static void adamw_kernel(Update op) {
+    op.rule.kind = RULE_ADAMW;
+    op.pass = 0;
+    const Chunk chunk = op.run.chunks[blockIdx.x / SLICES];
+    if (!op.verdict->skip)
+        step_chunk<T>(&op, &chunk, SLICES, NULL);
+}
+
+template <typename T> __global__ static void measure_kernel(Update op) {
+    const Chunk chunk = op.run.chunks[blockIdx.x];
+    if (op.verdict->skip)
+        return;
+    Squares squares = {};
+    step_chunk<T>(&op, &chunk, 1, &squares);
+    const double weights = fold(squares.weights), directions = fold(squares.directions);
+    if (threadIdx.x == 0) {
+        tally_at(&op, chunk.index)->weights = weights;
+        tally_at(&op, chunk.index)->directions = directions;
+    }
+}
+
+/* A warp to a row. `thread` counts through all the slices of the chunk. */
+template <typename T>
+DEVICE_FN void sum_rows(const T *gradient, float factor, int rows, int columns, int thread,
+                        float *means) {
+    for (int row = thread / WARP; row < rows; row += SLICES * THREADS / WARP) {
+        const T *values = gradient + (int64_t)row * columns;
+        double lanes[4] = {};
+#pragma unroll 2
+        for (int column = thread % WARP; column < columns; column += ROW_LANES) {
+#pragma unroll
+            for (int k = 0; k < 4; k++) {
+                const int at = column + k * WARP;
+                lanes[k] += square64(unscale(at < columns ? to_float(values[at]) : 0, factor));
+            }
+        }
+        const double sum = warp_sum((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
+        if (thread % WARP == 0)
+            means[row] = narrow_clamped(sum / columns);
+    }
+}
+
+/* A thread to a column. */
+template <typename T>
+DEVICE_FN void sum_columns(const T *gradient, float factor, int rows, int columns, int thread,
+                           float *sums) {
+    for (int column = thread; column < columns; column += SLICES * THREADS) {
+        float sum = 0;
+#pragma unroll 8
+        for (int row = 0; row < rows; row++) {
+            const float value = to_float(gradient[(int64_t)row * columns + column]);
+            sum = adafactor_add_square(sum, unscale(value, factor));
+        }
+        sums[column] = sum;
+    }
+}
+
+/* Adafactor's first pass. */
+template <typename T> __global__ static void margins_kernel(Update op) {
+    const Chunk chunk = op.run.chunks[blockIdx.x / SLICES];
+    if (op.verdict->skip)
+        return;
+    const T *gradient = (const T *)op.gradient + (chunk.offset - op.run.origin);
+    const int columns = chunk.tensor.columns, rows = chunk.count / columns;
+    const int thread = blockIdx.x % SLICES * THREADS + threadIdx.x;
+    const Margins sums = chunk_scratch(&op, &chunk);
+    sum_rows(gradient, op.verdict->factor, rows, columns, thread, sums.rows);
+    sum_columns(gradient, op.verdict->factor, rows, columns, thread, sums.columns);
+}
+
+template <typename T> static void launch_pass(cudaStream_t stream, const Update *op) {
+    const unsigned chunks = op->run.count;
+    if (op->rule.kind == RULE_ADAMW)
+        adamw_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
+    else if (op->pass == rule_passes(op->rule.kind) - 1)
+        move_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
+    else if (pass_measures(op->rule.kind, op->pass))
+        measure_kernel<T><<<chunks, THREADS, 0, stream>>>(*op);
+    else
+        margins_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
+}
+
+void cuda_update(Device *device, const Update *op) {
+    ASSERT(update_is_sound(op));
+    if (op->run.count == 0)
+        return;
+    WITH_TYPE(op->gradient_type, T, launch_pass<T>(compute_stream(device), op));
+    CUDA_CHECK_LAUNCH();
+}
+
+DEVICE_FN void combine_tallies(const Combine *op, const Chunk *first) {
+    Tally *tallies = tally_at(op, first->index);
+    const int count = first->tensor.chunk_count;
+    const double weights = sum_values(&tallies->weights, count, sizeof(Tally));
+    const double directions = sum_values(&tallies->directions, count, sizeof(Tally));
+    if (threadIdx.x == 0)
+        tallies->stride = rule_stride(&op->rule, first, weights, directions);
+}
+
+DEVICE_FN void combine_rows(const Combine *op, const Chunk *chunk) {
+    float *factors = tensor_factors(op, chunk).rows;
+    float *scratch = tensor_scratch(op, chunk).rows;
+    const int rows = chunk->tensor.rows;
+    for (int64_t row = threadIdx.x; row < rows; row += THREADS)
+        factors[row] = adafactor_blend(&op->rule, factors[row], scratch[row]);
+    __syncthreads();
+    const double mean = sum_values(factors, rows, sizeof(float)) / rows;
+    for (int64_t row = threadIdx.x; row < rows; row += THREADS)
+        scratch[row] = adafactor_row_scale(factors[row], mean);
+}
+
+DEVICE_FN void combine_column(const Combine *op, const Chunk *chunk, int64_t column) {
+    float *factor = tensor_factors(op, chunk).columns + column;
+    float *scratch = tensor_scratch(op, chunk).columns + column;
+    double sum = 0;
+#pragma unroll 16
+    for (int64_t part = 0; part < chunk->tensor.chunk_count; part++)
+        sum += scratch[part * chunk->tensor.columns];
+    *factor = adafactor_blend(&op->rule, *factor, sum / chunk->tensor.rows);
+    *scratch = adafactor_column_scale(*factor);
+}
+
+/* A tensor's work is dealt out among the blocks of its chunks. */
+__global__ static void combine_kernel(Combine op) {
+    const Chunk chunk = op.run.chunks[blockIdx.x];
+    const int64_t part = chunk.index - chunk.tensor.first_chunk, parts = chunk.tensor.chunk_count;
+    if (op.verdict->skip)
+        return;
+    if (pass_measures(op.rule.kind, op.pass)) {
+        if (part == 0)
+            combine_tallies(&op, &chunk);
+        return;
+    }
+    for (int64_t column = part * THREADS + threadIdx.x; column < chunk.tensor.columns;
+         column += parts * THREADS)
+        combine_column(&op, &chunk, column);
+    if (part == parts - 1)
+        combine_rows(&op, &chunk);
+}
+
+void cuda_combine(Device *device, const Combine *op) {
+    ASSERT(combine_is_sound(op));
+    if (op->run.count == 0)
+        return;
+    combine_kernel<<<op->run.count, THREADS, 0, compute_stream(device)>>>(*op);
+    CUDA_CHECK_LAUNCH();
+}
