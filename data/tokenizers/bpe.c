@@ -1,0 +1,243 @@
+/* RoBERTa's tokenizer: a word starts as its bytes, and neighbours merge in the order of a list.
+ * Pieces are spelt in an alphabet that has a printable character for each byte. */
+#include <string.h>
+#include <utf8proc.h>
+
+#include "data/tokenizers/load.h"
+
+/* Bytes that print in Latin-1 stand for themselves; the others, in order, from U+0100 on. */
+static int32_t letter_for(int byte) {
+    if (byte <= ' ')
+        return 0x100 + byte;
+    if (byte >= 0x7F && byte <= 0xA0)
+        return 0x121 + byte - 0x7F;
+    return byte == 0xAD ? 0x143 : byte;
+}
+
+/* The other way, or -1. */
+static int byte_for(int32_t letter) {
+    int byte = letter < 0x100   ? letter
+               : letter < 0x121 ? letter - 0x100
+               : letter < 0x143 ? letter - 0x121 + 0x7F
+                                : 0xAD;
+    return letter_for(byte) == letter ? byte : -1;
+}
+
+static uint64_t pair_of(int32_t left, int32_t right) {
+    return (uint64_t)left << 32 | (uint32_t)right;
+}
+
+int bpe_find_bytes(Tokenizer *tokenizer) {
+    int missing = 0;
+    for (int byte = 0; byte < 256; byte++) {
+        char letter[4];
+        size_t width = (size_t)utf8proc_encode_char(letter_for(byte), (uint8_t *)letter);
+        tokenizer->bpe.byte_ids[byte] = trie_get(&tokenizer->pieces.trie, (Slice){letter, width});
+        bool occurs = byte < 0xC0 || (byte >= 0xC2 && byte <= 0xF4);
+        missing += occurs && tokenizer->bpe.byte_ids[byte] < 0;
+    }
+    return missing;
+}
+
+bool bpe_add_merge(Tokenizer *tokenizer, Slice left, Slice right, Error *error) {
+    const Trie *trie = &tokenizer->pieces.trie;
+    Node node = trie_walk(trie, left);
+    int32_t left_id = trie->edges[node].value, right_id = trie_get(trie, right);
+    size_t length = 0;
+    int32_t id = trie_longest(trie, node, right, &length);
+    if (left_id < 0 || right_id < 0 || length != right.length)
+        return reject(error,
+                      "the merge of \"%.*s\" and \"%.*s\" needs a token that the vocabulary lacks",
+                      (int)min64((int64_t)left.length, MAX_PIECE_BYTES), left.bytes,
+                      (int)min64((int64_t)right.length, MAX_PIECE_BYTES), right.bytes);
+    Merge merge = {pair_of(left_id, right_id), tokenizer->bpe.ranks++, id};
+    hmputs(tokenizer->bpe.merges, merge);
+    return true;
+}
+
+bool bpe_add_merge_line(Tokenizer *tokenizer, Slice line, Error *error) {
+    const char *space = memchr(line.bytes, ' ', line.length);
+    if (!space)
+        return reject(error, "a merge must be two tokens with a space between them");
+    size_t left = (size_t)(space - line.bytes);
+    return bpe_add_merge(tokenizer, (Slice){line.bytes, left},
+                         (Slice){space + 1, line.length - left - 1}, error);
+}
+
+/* A piece of a word, kept at the place of its first byte. */
+typedef struct {
+    int32_t id; /* -1 once it is merged into the one before */
+    uint32_t previous, next;
+} Symbol;
+
+/* A merge that was possible when it was queued. */
+typedef struct {
+    uint64_t order; /* rank << 32 | place, so the leftmost of equals goes first */
+    const Merge *merge;
+} Candidate;
+
+/* A heap keeps a long word from taking quadratic time. */
+typedef struct {
+    Merge *merges;
+    Symbol *symbols;
+    uint32_t length;
+    Candidate *heap;
+    size_t queued;
+} Word;
+
+static void consider(Word *word, uint32_t at) {
+    if (at >= word->length || word->symbols[at].next == word->length || !word->merges)
+        return;
+    const Symbol *left = &word->symbols[at];
+    ptrdiff_t found;
+    if (hmgeti_ts(word->merges, pair_of(left->id, word->symbols[left->next].id), found) < 0)
+        return;
+    Candidate candidate = {(uint64_t)word->merges[found].rank << 32 | at, &word->merges[found]};
+    size_t hole = word->queued++;
+    for (; hole > 0 && candidate.order < word->heap[(hole - 1) / 2].order; hole = (hole - 1) / 2)
+        word->heap[hole] = word->heap[(hole - 1) / 2];
+    word->heap[hole] = candidate;
+}
+
+static Candidate take_first(Word *word) {
+    Candidate *heap = word->heap, first = heap[0], last = heap[--word->queued];
+    size_t hole = 0;
+    for (size_t child; (child = 2 * hole + 1) < word->queued; hole = child) {
+        child += child + 1 < word->queued && heap[child + 1].order < heap[child].order;
+        if (last.order <= heap[child].order)
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = last;
+    return first;
+}
+
+static void merge_all(Word *word) {
+    Symbol *symbols = word->symbols;
+    for (uint32_t at = 0; at < word->length; at++)
+        consider(word, at);
+    while (word->queued) {
+        Candidate candidate = take_first(word);
+        uint32_t at = (uint32_t)candidate.order;
+        Symbol *left = &symbols[at], *right = &symbols[left->next];
+        if (pair_of(left->id, right->id) != candidate.merge->key)
+            continue;
+        left->id = candidate.merge->id;
+        left->next = right->next;
+        right->id = -1;
+        symbols[left->next].previous = at;
+        consider(word, left->previous);
+        consider(word, at);
+    }
+}
+
+static void emit_word(const Tokenizer *tokenizer, Encoder *encoder, size_t begin, size_t end) {
+    size_t length = end - begin, most_queued = 2 * length; /* a merge takes one and adds two */
+    Word word = {.merges = tokenizer->bpe.merges, .length = (uint32_t)length};
+    word.heap =
+        encoder_scratch(encoder, most_queued * sizeof(Candidate) + (length + 1) * sizeof(Symbol));
+    word.symbols = (Symbol *)(word.heap + most_queued);
+    for (uint32_t at = 0; at < length; at++) {
+        int32_t id = tokenizer->bpe.byte_ids[(uint8_t)encoder->text[begin + at]];
+        word.symbols[at] = (Symbol){id, at - 1, at + 1};
+    }
+    word.symbols[length] = (Symbol){.id = -1};
+    merge_all(&word);
+    for (uint32_t at = 0; at < length; at = word.symbols[at].next)
+        if (word.symbols[at].id >= 0)
+            encoder_emit(encoder, word.symbols[at].id, begin + at, begin + word.symbols[at].next);
+}
+
+typedef enum { LETTER, NUMBER, SPACE, OTHER } Class;
+
+static Class class_of_next(const char *text, size_t *at) {
+    int32_t code = utf8_next(text, at);
+    return unicode_is_letter(code)   ? LETTER
+           : unicode_is_space(code)  ? SPACE
+           : unicode_is_number(code) ? NUMBER
+                                     : OTHER;
+}
+
+/* How much of `text` GPT-2's pattern takes:
+ *     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+ */
+static size_t word_length(Slice text) {
+    static const char *const CLITICS[] = {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"};
+    for (int i = 0; text.bytes[0] == '\'' && i < COUNT_OF(CLITICS); i++)
+        if (slice_starts_with(text, (Slice){CLITICS[i], strlen(CLITICS[i])}))
+            return strlen(CLITICS[i]);
+
+    size_t at = text.bytes[0] == ' ' && text.length > 1, last = at;
+    Class class = class_of_next(text.bytes, &at);
+    for (size_t next = at; at < text.length && class_of_next(text.bytes, &next) == class; at = next)
+        last = at;
+    bool leaves_a_space = class == SPACE && at < text.length && last > 0;
+    return leaves_a_space ? last : at;
+}
+
+static void normalize(const Tokenizer *tokenizer, Encoder *encoder, size_t begin, size_t end) {
+    encoder_copy(encoder, begin, end);
+}
+
+static void split(const Tokenizer *tokenizer, Encoder *encoder, size_t at, size_t end) {
+    size_t length = encoder->length;
+    if (tokenizer->options.prefix_space && encoder->text[at] != ' ') {
+        at = encoder_prefixed(encoder, SLICE(" "), at, end);
+        end = encoder->length;
+    }
+    while (at < end) {
+        size_t stop = at + word_length(encoder_slice(encoder, at, end));
+        emit_word(tokenizer, encoder, at, stop);
+        at = stop;
+    }
+    encoder->length = length;
+}
+
+void bpe_trim_offsets(const Tokenizer *tokenizer, const char *text, Token *tokens, size_t count) {
+    for (Token *token = tokens; token < tokens + count; token++) {
+        bool added = tokenizer->kinds[token->id] != PIECE_PLAIN;
+        size_t begin = token->begin, end = token->end;
+        for (size_t at = begin; begin < end; begin = at) {
+            int32_t code = utf8_next(text, &at);
+            if (added ? !unicode_is_space(code) : code != ' ')
+                break;
+        }
+        /* One space at the very start passes for the prefix, which is not trimmed. */
+        if (tokenizer->options.prefix_space && token->begin == 0 && begin == 1)
+            begin = 0;
+        for (size_t at = end; begin < end; end = at) {
+            int32_t code = utf8_previous(text, &at);
+            if (added ? !unicode_is_space(code) : code != ' ')
+                break;
+        }
+        token->begin = (uint32_t)begin;
+        token->end = (uint32_t)(token->id == tokenizer->bpe.byte_ids[' '] ? begin : end);
+    }
+}
+
+/* An added token need not be in the alphabet, and then stands for itself. */
+static void append_bytes(char **bytes, Slice piece) {
+    size_t start = arrlenu(*bytes);
+    for (size_t at = 0; at < piece.length;) {
+        int byte = byte_for(utf8_next(piece.bytes, &at));
+        if (byte < 0) {
+            arrsetlen(*bytes, start);
+            append_slice(bytes, piece);
+            return;
+        }
+        arrput(*bytes, (char)byte);
+    }
+}
+
+static void join(const Tokenizer *tokenizer, const Slice *pieces, size_t count, char **text) {
+    char *bytes = NULL;
+    for (size_t i = 0; i < count; i++)
+        append_bytes(&bytes, pieces[i]);
+    for (size_t at = 0; at < arrlenu(bytes);) {
+        Slice character = {bytes + at, utf8_attempt((Slice){bytes + at, arrlenu(bytes) - at})};
+        append_slice(text, utf8_is_valid(character) ? character : SLICE("\uFFFD"));
+        at += character.length;
+    }
+    arrfree(bytes);
+}
+
+const Algorithm BYTE_BPE = {"BPE", normalize, split, join};

@@ -1,0 +1,72 @@
+/* The defaults of Hugging Face's tokenizer classes. */
+#include "data/tokenizers/load.h"
+
+const char *const ROLE_KEYS[ROLES] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                      "pad_token", "cls_token", "mask_token"};
+
+const Family BERT_FAMILY = {
+    .class_name = "BertTokenizer",
+    .algorithm = &WORDPIECE,
+    .options = {.clean = true, .space_chinese = true, .tidy_pieces = true},
+    .roles = {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
+    .opener = ROLE_CLS,
+    .closer = ROLE_SEP,
+    .separators = 1,
+    .second_type = 1,
+};
+
+const Family T5_FAMILY = {
+    .class_name = "T5Tokenizer",
+    .algorithm = &UNIGRAM,
+    .options = {.prefix_space = true},
+    .roles = {NULL, "</s>", "<unk>", NULL, "<pad>", NULL, NULL},
+    .opener = ROLES,
+    .closer = ROLE_EOS,
+    .separators = 1,
+};
+
+const Family XLMR_FAMILY = {
+    .class_name = "XLMRobertaTokenizer",
+    .algorithm = &UNIGRAM,
+    .options = {.prefix_space = true},
+    .roles = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
+    .opener = ROLE_BOS,
+    .closer = ROLE_EOS,
+    .separators = 2,
+};
+
+const Family ROBERTA_FAMILY = {
+    .class_name = "RobertaTokenizer",
+    .algorithm = &BYTE_BPE,
+    .options = {.trim_offsets = true},
+    .roles = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
+    .opener = ROLE_CLS,
+    .closer = ROLE_SEP,
+    .separators = 2,
+};
+
+void family_adopt(Tokenizer *tokenizer, const Family *family) {
+    tokenizer->family = family;
+    tokenizer->options = family->options;
+    if (family->algorithm == &WORDPIECE) {
+        tokenizer->wordpiece.prefix = xstrdup(WORDPIECE_PREFIX);
+        tokenizer->wordpiece.max_word = WORDPIECE_MAX_WORD;
+    }
+}
+
+bool family_frame(const Tokenizer *tokenizer, Vocabulary *vocabulary) {
+    const Family *family = tokenizer->family;
+    bool opens = family->opener != ROLES;
+    int32_t opener = opens ? tokenizer->roles[family->opener] : 0;
+    int32_t closer = tokenizer->roles[family->closer];
+    vocabulary->before = (SpecialRun){{opener}, opens};
+    vocabulary->between =
+        (SpecialRun){{closer, family->separators > 1 ? closer : 0}, family->separators};
+    vocabulary->after = (SpecialRun){{closer}, 1};
+    vocabulary->second_type = family->second_type;
+    return opener >= 0 && closer >= 0;
+}
+
+bool same_run(SpecialRun a, SpecialRun b) {
+    return a.count == b.count && a.ids[0] == b.ids[0] && a.ids[1] == b.ids[1];
+}

@@ -1,0 +1,97 @@
+/* The plain formats: BERT's vocab.txt, and RoBERTa's vocab.json with merges.txt. */
+#include <inttypes.h>
+#include <utf8proc.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "data/tokenizers/load.h"
+
+typedef bool LineFn(Tokenizer *tokenizer, Slice text, int64_t number, Error *error);
+
+/* Hands over the lines that are not blank, without their trailing spaces. */
+static bool read_lines(Loader *loader, const char *path, LineFn *take) {
+    LineReader *reader = lines_open(path, loader->error);
+    if (!reader)
+        return false;
+    Line line;
+    ReadResult result;
+    while ((result = lines_next(reader, &line, loader->error)) == READ_ONE) {
+        Slice text = {line.text, line.length};
+        for (size_t at = text.length; at > 0 && unicode_is_space(utf8_previous(text.bytes, &at));)
+            text.length = at;
+        if (text.length && !take(loader->tokenizer, text, line.number, loader->error)) {
+            error_within(loader->error, "%s:%" PRId64, path, line.number);
+            break;
+        }
+    }
+    lines_close(reader);
+    return result == READ_END;
+}
+
+static bool take_piece(Tokenizer *tokenizer, Slice text, int64_t number, Error *error) {
+    return pieces_set(&tokenizer->pieces, number - 1, text, error);
+}
+
+static bool take_merge(Tokenizer *tokenizer, Slice text, int64_t number, Error *error) {
+    return slice_starts_with(text, SLICE("#version")) || bpe_add_merge_line(tokenizer, text, error);
+}
+
+/* Names such as [CLS] and <S> have capitals in any vocabulary. */
+static bool has_capitals(const Pieces *pieces) {
+    for (int32_t id = 0; id < pieces_count(pieces); id++) {
+        Slice piece = pieces_text(pieces, id);
+        if (piece.bytes[0] == '[' || piece.bytes[0] == '<')
+            continue;
+        for (size_t at = 0; at < piece.length;) {
+            int32_t code = utf8_next(piece.bytes, &at);
+            if (utf8proc_tolower(code) != code)
+                return true;
+        }
+    }
+    return false;
+}
+
+bool read_vocab_txt(Loader *loader) {
+    Tokenizer *tokenizer = loader->tokenizer;
+    family_adopt(tokenizer, &BERT_FAMILY);
+    if (!read_lines(loader, loader->path, take_piece))
+        return false;
+    pieces_index(&tokenizer->pieces);
+    if (!setting(loader->config.root, "do_lower_case")) {
+        bool cased = has_capitals(&tokenizer->pieces);
+        tokenizer->options.lowercase = tokenizer->options.strip_accents = !cased;
+        log_note(
+            "%s has %s, so it is taken as %s; do_lower_case in tokenizer_config.json overrides "
+            "that",
+            loader->path, cased ? "capitals" : "no capitals", cased ? "cased" : "uncased");
+    }
+    return true;
+}
+
+bool read_piece_ids(Tokenizer *tokenizer, const Document *file, const Json *object) {
+    if (!document_expect(file, object, JSON_OBJECT, "the vocabulary"))
+        return false;
+    JSON_EACH(entry, object) {
+        int64_t id;
+        if (!json_to_int(entry, &id))
+            return document_reject(file, entry, "the id of \"%s\" must be a whole number, not %s",
+                                   entry->key, json_type_name(entry));
+        if (!pieces_set(&tokenizer->pieces, id, (Slice){entry->key, entry->key_length},
+                        file->error))
+            return document_blame(file, entry);
+    }
+    pieces_index(&tokenizer->pieces);
+    return true;
+}
+
+bool read_vocab_json(Loader *loader) {
+    family_adopt(loader->tokenizer, &ROBERTA_FAMILY);
+    char *merges = xformat("%s/merges.txt", loader->folder);
+    Document file;
+    bool ok = document_open(&file, loader->path, loader->error) &&
+              read_piece_ids(loader->tokenizer, &file, file.root) &&
+              read_lines(loader, merges, take_merge);
+    document_close(&file);
+    free(merges);
+    return ok;
+}

@@ -1,0 +1,128 @@
+/* BERT's tokenizer: words end at spaces and punctuation, and each is cut from the left into the
+ * longest pieces that the vocabulary has. */
+#include <string.h>
+#include <utf8proc.h>
+
+#include "data/tokenizers/internal.h"
+
+enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307, MAX_DECOMPOSITION = 4 };
+
+static void put_cased(const Options *options, Encoder *encoder, int32_t code, size_t origin) {
+    encoder_put_code(encoder, options->lowercase ? utf8proc_tolower(code) : code, origin);
+    if (options->lowercase && code == DOTTED_CAPITAL_I) /* the one that becomes two */
+        encoder_put_code(encoder, DOT_ABOVE, origin);
+}
+
+static void put_unaccented(const Options *options, Encoder *encoder, int32_t code, size_t origin) {
+    int32_t parts[MAX_DECOMPOSITION];
+    utf8proc_ssize_t count =
+        utf8proc_decompose_char(code, parts, MAX_DECOMPOSITION, UTF8PROC_DECOMPOSE, NULL);
+    ASSERT(count <= MAX_DECOMPOSITION);
+    for (utf8proc_ssize_t i = 0; i < count; i++)
+        if (!unicode_is_accent(parts[i]))
+            put_cased(options, encoder, parts[i], origin);
+}
+
+static void put_character(const Options *options, Encoder *encoder, int32_t code, size_t origin) {
+    if (options->clean && unicode_is_control(code))
+        return;
+    if (options->clean && unicode_is_space(code))
+        code = ' ';
+    bool apart = options->space_chinese && unicode_is_chinese(code);
+    if (apart)
+        encoder_put(encoder, SLICE(" "), origin);
+    (options->strip_accents ? put_unaccented : put_cased)(options, encoder, code, origin);
+    if (apart)
+        encoder_put(encoder, SLICE(" "), origin);
+}
+
+/* The same for a run of printable ASCII, which most text is. Returns where the run ends. */
+static size_t put_ascii(const Options *options, Encoder *encoder, size_t at, size_t end) {
+    encoder_reserve(encoder, end - at);
+    const uint8_t *source = (const uint8_t *)encoder->source;
+    char *text = encoder->text;
+    uint32_t *origins = encoder->origins;
+    size_t length = encoder->length;
+    int to_lower = options->lowercase ? 'a' - 'A' : 0;
+    for (; at < end && source[at] >= ' ' && source[at] <= '~'; at++) {
+        origins[length] = (uint32_t)at;
+        text[length++] = (char)(source[at] + (source[at] >= 'A' && source[at] <= 'Z') * to_lower);
+    }
+    encoder->length = length;
+    return at;
+}
+
+static void normalize(const Tokenizer *tokenizer, Encoder *encoder, size_t at, size_t end) {
+    const Options *options = &tokenizer->options;
+    while ((at = put_ascii(options, encoder, at, end)) < end) {
+        size_t origin = at;
+        put_character(options, encoder, utf8_next(encoder->source, &at), origin);
+    }
+}
+
+static bool is_too_long(const Tokenizer *tokenizer, Slice word) {
+    int64_t characters = (int64_t)word.length, limit = tokenizer->wordpiece.max_word;
+    for (size_t i = 0; characters > limit && i < word.length; i++)
+        characters -= utf8_continues(word.bytes[i]);
+    return characters > limit;
+}
+
+static bool cut_word(const Tokenizer *tokenizer, Encoder *encoder, size_t at, size_t end) {
+    for (Node node = TRIE_ROOT; at < end; node = tokenizer->wordpiece.continuation) {
+        size_t length = 0;
+        int32_t id =
+            trie_longest(&tokenizer->pieces.trie, node, encoder_slice(encoder, at, end), &length);
+        if (id < 0)
+            return false;
+        encoder_emit(encoder, id, at, at + length);
+        at += length;
+    }
+    return true;
+}
+
+static void emit_word(const Tokenizer *tokenizer, Encoder *encoder, size_t begin, size_t end) {
+    size_t count = arrlenu(*encoder->tokens);
+    if (is_too_long(tokenizer, encoder_slice(encoder, begin, end)) ||
+        !cut_word(tokenizer, encoder, begin, end)) {
+        arrsetlen(*encoder->tokens, count);
+        encoder_emit(encoder, tokenizer->vocabulary.unknown, begin, end);
+    }
+}
+
+static void split(const Tokenizer *tokenizer, Encoder *encoder, size_t begin, size_t end) {
+    const char *text = encoder->text;
+    size_t word = begin;
+    for (size_t at = begin; at < end;) {
+        size_t here = at;
+        int32_t code = utf8_next(text, &at);
+        if (code >= 'a' && code <= 'z')
+            continue;
+        bool space = unicode_is_space(code);
+        if (!space && !unicode_is_punctuation(code))
+            continue;
+        if (word < here)
+            emit_word(tokenizer, encoder, word, here);
+        if (!space)
+            emit_word(tokenizer, encoder, here, at);
+        word = at;
+    }
+    if (word < end)
+        emit_word(tokenizer, encoder, word, end);
+}
+
+static void join(const Tokenizer *tokenizer, const Slice *pieces, size_t count, char **text) {
+    Slice prefix = {tokenizer->wordpiece.prefix, strlen(tokenizer->wordpiece.prefix)};
+    for (size_t i = 0; i < count; i++) {
+        size_t start = arrlenu(*text);
+        Slice piece = pieces[i];
+        if (i > 0 && slice_starts_with(piece, prefix))
+            piece = (Slice){piece.bytes + prefix.length, piece.length - prefix.length};
+        else if (i > 0)
+            arrput(*text, ' ');
+        append_slice(text, piece);
+        if (tokenizer->options.tidy_pieces)
+            tidy_spaces(text, start);
+    }
+}
+
+const Algorithm WORDPIECE = {"WordPiece", normalize, split, join};
