@@ -9,7 +9,7 @@
 #pragma once
 
 #include "backend/example.h"
-#include "backend/ops.h"
+#include "model/architecture.h"
 
 typedef struct Model Model;
 typedef struct Decoding Decoding;
@@ -47,7 +47,7 @@ typedef struct {
 } Batch;
 
 /* Ids, types, labels and lengths must already be within the model's limits. An example with a
- * label of -1, or with no target, adds nothing to the loss or to `labels`. */
+ * class of -1, or with no target, adds nothing to the loss or to `labels`. */
 BatchShape batch_measure(const Model *model, const Example *examples, int32_t count);
 
 /* The worst case. For mlm, `target_length` is the most masked positions of a sequence. */
@@ -61,3 +61,11 @@ void batch_pack(const Model *model, const Example *examples, const BatchShape *s
 
 /* Reads nothing, so the blob may be on the device, or not yet filled. */
 Batch batch_view(const Model *model, const BatchShape *shape, const void *blob);
+
+/* From 1 - longest to longest - 1. */
+static inline int64_t distance_count(int32_t longest) {
+    return max64(2 * (int64_t)longest - 1, 0);
+}
+
+/* T5's bucket of each of those distances from a query to a key. */
+void batch_buckets(const Architecture *architecture, bool causal, int32_t longest, int32_t *ids);

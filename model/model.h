@@ -63,6 +63,7 @@ struct Model {
     TaskKind task;
     DType type; /* of weights, activations and gradients */
     float label_smoothing;
+    int64_t logit_bytes; /* the most that logits over the vocabulary take at one time */
 
     Unit *units; /* the last is the head */
     int unit_count;

@@ -1,0 +1,28 @@
+/* The kinds of unit. Each of these lays out the builder's span and returns the unit that uses it,
+ * whose layout the model then owns. */
+#pragma once
+
+#include "model/layout.h"
+
+enum { START_AND_END = 2 }; /* the logits of the span head */
+
+/* The encoder families. */
+Unit embeddings_unit(Builder *builder);
+Unit encoder_layer_unit(Builder *builder, int index);
+Unit span_head_unit(Builder *builder);
+Unit class_head_unit(Builder *builder);
+Unit masked_head_unit(Builder *builder);
+
+/* T5. */
+typedef enum { STACK_ENCODER, STACK_DECODER } Stack;
+
+Unit t5_embeddings_unit(Builder *builder, Stack stack);
+Unit t5_block_unit(Builder *builder, Stack stack, int index);
+Unit t5_encoder_end_unit(Builder *builder);
+Unit t5_head_unit(Builder *builder);
+
+/* In the tied span if the model has one, and otherwise in that of the embeddings. */
+Table lay_words(Builder *builder);
+
+/* The output of the encoder families' embeddings and layers. */
+int64_t hidden_bytes(const Model *model, const BatchShape *shape);
