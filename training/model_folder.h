@@ -3,9 +3,8 @@
 #pragma once
 
 #include "base/json.h"
+#include "checkpoint/safetensors.h"
 #include "model/architecture.h"
-
-typedef struct Safetensors Safetensors;
 
 /* Owns all that it points to. */
 typedef struct {
@@ -24,3 +23,6 @@ typedef struct {
 ModelFolder *model_folder_open(const char *model_name_or_path, const char *config_name,
                                Error *error);
 void model_folder_close(ModelFolder *folder);
+
+/* The stored tensor that has one of our names, in any spelling that files use; or NULL. */
+const StoredTensor *model_folder_find(const ModelFolder *folder, const char *name);

@@ -1,0 +1,10 @@
+/* Hugging Face's config.json: each family's keys, with Hugging Face's defaults. */
+#pragma once
+
+#include "base/json.h"
+#include "model/architecture.h"
+
+/* Refuses a model type or an option that we do not implement, and sizes that do not fit together.
+ * `path` is for messages. */
+MUST_CHECK bool architecture_read(const Json *config, const char *path, Architecture *architecture,
+                                  Error *error);
