@@ -141,8 +141,9 @@ static void put_value(JsonWriter *out, const char *key, size_t key_length, const
     begin_value(out, key, key_length);
     if (json_is(value, JSON_OBJECT) || json_is(value, JSON_ARRAY)) {
         begin_items(out, value->type == JSON_OBJECT ? "{}" : "[]");
-        JSON_EACH(item, value)
-        put_value(out, item->key, item->key_length, item);
+        JSON_EACH(item, value) {
+            put_value(out, item->key, item->key_length, item);
+        }
         json_end(out);
         return;
     }
