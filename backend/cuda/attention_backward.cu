@@ -85,6 +85,7 @@ template <int M, int N> DEVICE_FN void sum_diagonals(float *sums, const float (&
 template <typename S>
 DEVICE_FN void add_to_share(float *share, const BackwardShared<S> &shared, const Attention &f,
                             const Pair &pair, const Place &place) {
+#pragma unroll 1
     for (int i = threadIdx.x; i < S::KEPT + S::STREAMED; i += S::THREADS) {
         const int ahead = S::KEPT - i;
         float sum = 0;

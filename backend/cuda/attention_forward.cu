@@ -108,7 +108,7 @@ template <typename T> static void tile_forward(Device *device, const Attention *
     else if (op->head_size == 64)
         launch_forward<T, Tiling<64, 4, 2, 64, 2>>(device, op);
     else
-        launch_forward<T, Tiling<128, 4, 2, 32, 2>>(device, op);
+        launch_forward<T, Tiling<128, 4, 1, 64, 2>>(device, op);
 }
 
 void attention_forward(Device *device, const Attention *op) {

@@ -19,6 +19,7 @@
         }                             \
     } while (0)
 
+/* Over every c[m][n][e]. */
 #define EACH_SUM(m, n, e, M, N) EACH(m, M) EACH(n, N) EACH(e, 4)
 
 /* A kernel's tiling. Each warp keeps 16 M rows (queries, or keys) to itself, and the other side's
@@ -103,14 +104,16 @@ template <int QUERIES, int KEYS> struct BiasStripe { float at[QUERIES + KEYS]; }
 template <int THREADS, int QUERIES, int KEYS>
 DEVICE_FN void fetch_bias(BiasStripe<QUERIES, KEYS> &stripe, const Attention &op, const Pair &pair,
                           int query, int key) {
-    for (int i = threadIdx.x; i < QUERIES + KEYS; i += THREADS) {
+    EACH(pass, (QUERIES + KEYS + THREADS - 1) / THREADS) {
+        const int i = pass * THREADS + threadIdx.x;
         const int row = bias_row(op, pair, key - query - (QUERIES - 1) + i);
-        fetch_4_bytes(shared_address(&stripe.at[i]), op.bias + (int64_t)row * op.heads + pair.head,
-                      row >= 0);
+        if (i < QUERIES + KEYS)
+            fetch_4_bytes(shared_address(&stripe.at[i]), op.bias + row * op.heads + pair.head,
+                          row >= 0);
     }
 }
 
-/* Columns 2n and 2n + 1 of blocks of c gain a b, for one step of 16 along the sum. */
+/* c's columns from 16 n on gain a[16 M, 16] b[16, 16]. */
 template <typename T, int M, int N>
 DEVICE_FN void multiply_step(float (&c)[M][N][4], int n, const uint32_t (&a)[M][4],
                              const uint32_t (&b)[4]) {
