@@ -194,7 +194,7 @@ static __global__ void __launch_bounds__(THREADS, 2) portable_forward(Attention 
 }
 
 template <typename T>
-static __global__ void __launch_bounds__(THREADS) portable_dq(Backward op, int tiles) {
+static __global__ void __launch_bounds__(THREADS, 1) portable_dq(Backward op, int tiles) {
     __shared__ Squares shared;
     const Attention &f = op.forward;
     const Pair pair = pair_of_block(f, tiles);
