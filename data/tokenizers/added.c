@@ -9,10 +9,11 @@ Added *added_find(Tokenizer *tokenizer, const char *text) {
 }
 
 Added *added_declare(Tokenizer *tokenizer, const char *text, bool special) {
+    if (!added_find(tokenizer, text))
+        shputs(tokenizer->added, (Added){.key = xstrdup(text)});
     Added *added = added_find(tokenizer, text);
-    char *key = added ? added->key : xstrdup(text);
-    shputs(tokenizer->added, ((Added){key, -1, .special = special, .normalized = !special}));
-    return added_find(tokenizer, text);
+    *added = (Added){added->key, -1, .special = special, .normalized = !special};
+    return added;
 }
 
 Added *added_read(Tokenizer *tokenizer, const Document *file, const Json *value, bool special) {
