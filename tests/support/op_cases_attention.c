@@ -199,8 +199,11 @@ void try_attention(Trial *trial, DType type) {
         {&FAR_MORE, "kv dropout"},
     };
     static const int32_t HEAD_SIZES[] = {8, 26, 32, 64, 128};
-    EACH(size, HEAD_SIZES)
-    EACH(each, CASES) attention_case(trial, type, *size, each->batch, each->options);
+    EACH(size, HEAD_SIZES) {
+        EACH(each, CASES) {
+            attention_case(trial, type, *size, each->batch, each->options);
+        }
+    }
 
     /* More blocks than a card has multiprocessors. */
     attention_case(trial, type, 64, &MANY, "qkv dropout");

@@ -100,11 +100,16 @@ void try_losses(Trial *trial) {
     static const int32_t SEQUENCES[] = {0, 1, 11, 300};
     static const Logits SCORES[] = {{0, 1, 1}, {1, 1, 1}, {37, 1, 8}, {3001, 1, 1}};
     EACH_TYPE(type) {
-        EACH(shape, VOCABULARIES)
-        EACH(options, ENTROPIES) cross_entropy_case(trial, type, *shape, *options);
-        EACH(count, SEQUENCES) EACH(options, SPANS) {
-            span_loss_case(trial, type, *count, 2, *options);
-            span_loss_case(trial, type, *count, 8, *options);
+        EACH(shape, VOCABULARIES) {
+            EACH(options, ENTROPIES) {
+                cross_entropy_case(trial, type, *shape, *options);
+            }
+        }
+        EACH(count, SEQUENCES) {
+            EACH(options, SPANS) {
+                span_loss_case(trial, type, *count, 2, *options);
+                span_loss_case(trial, type, *count, 8, *options);
+            }
         }
         EACH(shape, SCORES) {
             squared_error_case(trial, type, *shape, "");

@@ -74,8 +74,16 @@ void try_matmul(Trial *trial) {
     static const char *const PASSES[] = {"b' bias", "add", "a'"};
 
     EACH(types, TYPE_PAIRS) {
-        EACH(sizes, SMALL) EACH(options, OPTIONS) matmul_case(trial, *types, *sizes, *options);
-        EACH(sizes, LARGE) EACH(options, PASSES) matmul_case(trial, *types, *sizes, *options);
+        EACH(sizes, SMALL) {
+            EACH(options, OPTIONS) {
+                matmul_case(trial, *types, *sizes, *options);
+            }
+        }
+        EACH(sizes, LARGE) {
+            EACH(options, PASSES) {
+                matmul_case(trial, *types, *sizes, *options);
+            }
+        }
     }
 }
 

@@ -85,9 +85,10 @@ static void scatter_case(Trial *trial, DType type, DType table_type, RowShape sh
 
 static void scatter_cases(Trial *trial, DType type, DType table_type) {
     static const char *const OPTIONS[] = {"frozen", "add", "", "add frozen"};
-    EACH(shape, ROW_SHAPES)
-    for (int i = 0; i < (shape->large ? 1 : COUNT_OF(OPTIONS)); i++)
-        scatter_case(trial, type, table_type, *shape, i < 2 ? 13 : 2, OPTIONS[i]);
+    EACH(shape, ROW_SHAPES) {
+        for (int i = 0; i < (shape->large ? 1 : COUNT_OF(OPTIONS)); i++)
+            scatter_case(trial, type, table_type, *shape, i < 2 ? 13 : 2, OPTIONS[i]);
+    }
     scatter_case(trial, type, table_type, (RowShape){.rows = 3001, .width = 16}, 30522, "frozen");
     scatter_case(trial, type, table_type, (RowShape){.rows = 1023, .width = 12}, 32, "add");
     scatter_case(trial, type, table_type, (RowShape){.rows = 3001, .width = 128}, 1, "");
@@ -117,9 +118,10 @@ void try_moves(Trial *trial) {
     static const char *const GATHERS[] = {"words places kinds", "words", "words kinds strided",
                                           "places odd"};
     EACH(types, TYPE_PAIRS) {
-        EACH(shape, ROW_SHAPES)
-        for (int i = 0; i < (shape->large ? 1 : COUNT_OF(GATHERS)); i++)
-            gather_case(trial, *types, *shape, GATHERS[i]);
+        EACH(shape, ROW_SHAPES) {
+            for (int i = 0; i < (shape->large ? 1 : COUNT_OF(GATHERS)); i++)
+                gather_case(trial, *types, *shape, GATHERS[i]);
+        }
         scatter_cases(trial, types->narrow, types->wide);
         if (types->narrow != types->wide)
             scatter_cases(trial, types->wide, types->narrow);
@@ -128,11 +130,15 @@ void try_moves(Trial *trial) {
     static const int64_t COUNTS[] = {0, 1, 37, 4096, 40003, 3000001};
     EACH_TYPE(from) {
         EACH_TYPE(to) {
-            EACH(count, COUNTS) convert_case(trial, from, to, *count, "");
+            EACH(count, COUNTS) {
+                convert_case(trial, from, to, *count, "");
+            }
             convert_case(trial, from, to, 4096, "skewed");
             convert_case(trial, from, to, 0, "edges");
         }
-        EACH(count, COUNTS) convert_case(trial, from, DTYPE_F32, *count, "add");
+        EACH(count, COUNTS) {
+            convert_case(trial, from, DTYPE_F32, *count, "add");
+        }
         convert_case(trial, from, DTYPE_F32, 4096, "add skewed");
         convert_case(trial, from, DTYPE_F32, 0, "add edges");
     }

@@ -8,10 +8,11 @@ typedef void RowCase(Trial *trial, TypePair types, RowShape shape, const char *o
 /* Large shapes take only the first option, or the second when the types differ. */
 static void try_each(Trial *trial, RowCase *run, int pairs, const char *const *options, int count) {
     for (const TypePair *types = TYPE_PAIRS; types < TYPE_PAIRS + pairs; types++)
-        EACH(shape, ROW_SHAPES)
-    for (int i = 0; i < count; i++)
-        if (!shape->large || i == (types->narrow != types->wide))
-            run(trial, *types, *shape, options[i]);
+        EACH(shape, ROW_SHAPES) {
+            for (int i = 0; i < count; i++)
+                if (!shape->large || i == (types->narrow != types->wide))
+                    run(trial, *types, *shape, options[i]);
+        }
 }
 
 /* A row of one or two may have almost no variance, which would magnify rounding without limit. */
@@ -211,7 +212,11 @@ void try_activations(Trial *trial) {
         "tanh gated",      "gelu dropout scale", "gelu_new bias dbias",
         "relu bias dbias", "relu coarse",        "tanh bias dropout y=x dx=dy"};
     static const RowShape SHAPES[] = {{.rows = 21, .width = 37}, {.rows = 21, .width = 312}};
-    EACH_TYPE(type)
-    EACH(shape, SHAPES) EACH(options, FEW_SHAPES)
-        activation_case(trial, (TypePair){type, type}, *shape, *options);
+    EACH_TYPE(type) {
+        EACH(shape, SHAPES) {
+            EACH(options, FEW_SHAPES) {
+                activation_case(trial, (TypePair){type, type}, *shape, *options);
+            }
+        }
+    }
 }
