@@ -9,18 +9,9 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/metrics/list.h"
 
 typedef struct Scorer Scorer;
-
-typedef struct {
-    const char *name; /* "exact_match", "f1", "accuracy"; a literal */
-    double value;
-} Metric;
-
-typedef struct {
-    int count; /* 0 when the file has no answers */
-    Metric items[16];
-} Metrics;
 
 /* For one pass over `dataset`, which it borrows. Free it with scorer_close, which takes NULL. */
 Scorer *scorer_open(const Dataset *dataset);
@@ -37,8 +28,9 @@ void scorer_add_masked(Scorer *scorer, const int32_t *best);
 /* seq2seq and text-to-text qa: what the model wrote after its start token, to its end token. */
 void scorer_add_generated(Scorer *scorer, const int32_t *ids, int32_t count);
 
-/* Scores the examples given so far. With a `folder`, also writes Hugging Face's prediction files
- * there, under `prefix` ("eval" or "predict"); only that can fail. */
+/* Scores the examples given so far, once; a file without answers gives no metrics. With a `folder`,
+ * also writes Hugging Face's prediction files there, under `prefix` ("eval" or "predict"); only
+ * that can fail. */
 MUST_CHECK bool scorer_finish(Scorer *scorer, const char *folder, const char *prefix,
                               Metrics *metrics, Error *error);
 

@@ -1,0 +1,306 @@
+#include "data/dataset_internal.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/containers.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "data/convert.h"
+#include "data/noise.h"
+#include "data/token_cache.h"
+
+/* A token file that the user names may have been made for another run altogether. */
+static bool check_origin(const Dataset *dataset, Error *error) {
+    const Description *made = &dataset->file.description;
+    const DataSpec *spec = &dataset->spec;
+    if (made->task != spec->task || made->encoder_decoder != spec->encoder_decoder)
+        return reject(error,
+                      "the token file is for task %s with %s model, not for this run's %s; "
+                      "make it again with `train tokenize`",
+                      task_key(made->task),
+                      made->encoder_decoder ? "an encoder-decoder" : "an encoder",
+                      task_key(spec->task));
+    const Vocabulary *vocabulary = spec->tokenizer ? tokenizer_vocabulary(spec->tokenizer) : NULL;
+    if (!vocabulary || made->tokenizer == 0 || made->tokenizer == vocabulary->fingerprint)
+        return true;
+    if (made->specials.size != vocabulary->size)
+        return reject(error,
+                      "the token file was made with a vocabulary of %d tokens, but this tokenizer "
+                      "has %d; make it again with `train tokenize`",
+                      made->specials.size, vocabulary->size);
+    log_warning(
+        "%s was made with another tokenizer of the same size; if its ids mean other tokens, "
+        "make it again with `train tokenize`",
+        dataset->path);
+    return true;
+}
+
+/* Sets `first` and the count, from the share held out and the limit on samples. */
+static bool choose_records(Dataset *dataset, Error *error) {
+    const DataOptions *options = &dataset->spec.options;
+    int64_t end = dataset->file.count;
+    if (spec_holds_out(&dataset->spec) && dataset->split != SPLIT_TEST) {
+        int64_t held = max64(end * options->validation_split_percentage / 100, 1);
+        if (held == end)
+            return reject(error, "one example cannot serve both training and validation; add text, "
+                                 "lower max_seq_length, or give a validation_file");
+        *(dataset->split == SPLIT_TRAIN ? &dataset->first : &end) = held;
+    }
+    int64_t count = end - dataset->first, limit = options->max_samples[dataset->split];
+    if (limit > 0 && dataset->split == SPLIT_TRAIN) {
+        count = min64(count, limit);
+    } else if (limit > 0) { /* a question is scored on all its windows */
+        for (count = 0; dataset->first + count < end; count++)
+            if (!token_file_get(&dataset->file, dataset->first + count).continues && limit-- == 0)
+                break;
+    }
+    dataset->info.count = count;
+    return true;
+}
+
+static bool needs_noise(const Dataset *dataset, const Record *record) {
+    return task_is_pretraining(dataset->spec.task) && !record->answered;
+}
+
+static bool check_specials(const Dataset *dataset, int32_t longest, Error *error) {
+    const Specials *specials = &dataset->specials;
+    const DataSpec *spec = &dataset->spec;
+    int32_t size = spec->vocabulary_size;
+    if (specials->size <= 0)
+        return reject(error, "ids without \"labels\" need the tokenizer's special tokens; "
+                             "name one with tokenizer_name, or add \"labels\"");
+    if (specials->size > size)
+        return reject(error,
+                      "the tokenizer has %d tokens, but the model only %d; use the model's own",
+                      specials->size, size);
+    if (spec->task == TASK_MLM)
+        return (specials->mask >= 0 && specials->mask < size) ||
+               reject(error, "the tokenizer has no mask token, which mlm needs");
+    int32_t spans = corrupted_spans(&spec->options, longest);
+    if (specials->end < 0 || specials->end >= size || specials->first_sentinel >= size ||
+        specials->first_sentinel < specials->sentinels - 1 || specials->sentinels < 1)
+        return reject(error, "the tokenizer lacks the end token or the sentinels (<extra_id_0>, "
+                             "...) that span_corruption needs");
+    return spans <= specials->sentinels ||
+           reject(error,
+                  "an example has %d spans, but the tokenizer has only %d sentinels; lower "
+                  "max_seq_length or mlm_probability, or raise mean_noise_span_length",
+                  spans, specials->sentinels);
+}
+
+static bool all_below(const int32_t *ids, int32_t count, int32_t limit) {
+    uint32_t highest = 0;
+    for (int32_t i = 0; i < count; i++)
+        highest = (uint32_t)ids[i] > highest ? (uint32_t)ids[i] : highest;
+    return highest < (uint32_t)limit;
+}
+
+static bool types_fit(const Example *example, int32_t type_count) {
+    uint8_t highest = 0;
+    for (int32_t i = 0; example->types && i < example->length; i++)
+        highest = example->types[i] > highest ? example->types[i] : highest;
+    return type_count == 0 || highest < type_count;
+}
+
+/* Whether a record has the parts that its task reads, and no others. */
+static bool suits_task(const Dataset *dataset, const Record *record) {
+    const DataSpec *spec = &dataset->spec;
+    const Example *example = &record->example;
+    if (record->continues && !spec_is_extractive(spec))
+        return false;
+    if (!record->answered || spec->task == TASK_CLASSIFICATION || spec_is_extractive(spec))
+        return example->target_length == 0;
+    if (spec->task == TASK_MLM)
+        return example->masked || example->target_length == 0;
+    return example->target_length > 0 && !example->masked;
+}
+
+/* The lengths of the record's example; for mlm, the target is an upper bound. */
+static Lengths lengths_of(const Dataset *dataset, const Record *record) {
+    const Example *example = &record->example;
+    const DataOptions *options = &dataset->spec.options;
+    if (!needs_noise(dataset, record))
+        return (Lengths){example->length, example->target_length};
+    if (dataset->spec.task == TASK_MLM)
+        return (Lengths){example->length, most_masked(options, example->length)};
+    return corrupted_lengths(options, (int32_t)min64(example->length, INT32_MAX / 4));
+}
+
+static bool check_record(const Dataset *dataset, const Record *record, Lengths limits,
+                         Error *error) {
+    const DataSpec *spec = &dataset->spec;
+    const Example *example = &record->example;
+    Lengths lengths = lengths_of(dataset, record);
+    if (!suits_task(dataset, record))
+        return reject(error, "it is not an example of task %s", task_key(spec->task));
+    if (!record->answered && dataset->split != SPLIT_TEST && !task_is_pretraining(spec->task))
+        return reject(error, "it has no answer, so the file can serve only as test_file");
+    if (lengths.source > limits.source)
+        return reject(error,
+                      "it has %d tokens, but max_seq_length is %d; raise that, or make the "
+                      "token file again",
+                      lengths.source, limits.source);
+    if (lengths.target > limits.target)
+        return reject(error,
+                      "it has %d targets, but only %d fit; raise max_target_length, or make "
+                      "the token file again",
+                      lengths.target, limits.target);
+    if (!all_below(example->ids, example->length, spec->vocabulary_size) ||
+        !all_below(example->targets, example->target_length, spec->vocabulary_size))
+        return reject(error,
+                      "it holds an id outside the model's vocabulary of %d; use this model's "
+                      "tokenizer",
+                      spec->vocabulary_size);
+    return types_fit(example, spec->type_count) ||
+           reject(error, "it holds a token type beyond the model's %d", spec->type_count);
+}
+
+/* Checks every example against the model, and measures them. */
+static bool survey(Dataset *dataset, Error *error) {
+    DatasetInfo *info = &dataset->info;
+    Lengths limits = spec_longest(&dataset->spec, dataset->split);
+    int32_t longest_plain = 0;
+    info->has_answers = true;
+    for (int64_t i = 0; i < info->count; i++) {
+        Record record = token_file_scan(&dataset->file, dataset->first + i);
+        if (!check_record(dataset, &record, limits, error))
+            return error_within(error, "example %.*s", SLICE_ARG(record.id));
+        Lengths lengths = lengths_of(dataset, &record);
+        info->tokens += lengths.source;
+        info->longest.source = (int32_t)max64(info->longest.source, lengths.source);
+        info->longest.target = (int32_t)max64(info->longest.target, lengths.target);
+        if (needs_noise(dataset, &record))
+            longest_plain = (int32_t)max64(longest_plain, record.example.length);
+        else
+            info->has_answers &= record.answered;
+    }
+    info->storage_bytes = (size_t)noise_storage(longest_plain) * sizeof(int32_t);
+    return longest_plain == 0 || check_specials(dataset, longest_plain, error);
+}
+
+/* Decides whether "no answer" is an answer. A test file in which no question has one just lacks
+ * its answers. */
+static void survey_questions(Dataset *dataset, const char *source) {
+    int64_t questions = 0, answerable = 0;
+    bool counted = false;
+    for (int64_t i = 0; i < dataset->file.count; i++) {
+        Record record = token_file_scan(&dataset->file, i);
+        const Example *example = &record.example;
+        bool has_answer = record.has_text ? record.answers.length > 0
+                                          : example->end > 0 || example->target_length > 1;
+        questions += !record.continues;
+        counted &= record.continues;
+        answerable += has_answer && !counted;
+        counted |= has_answer;
+    }
+    dataset->info.has_answers &= answerable > 0 || dataset->split != SPLIT_TEST;
+    dataset->may_abstain = dataset->spec.options.version_2_with_negative;
+    if (dataset->split == SPLIT_TRAIN || dataset->may_abstain)
+        return;
+    dataset->may_abstain = dataset->info.has_answers && answerable < questions;
+    if (dataset->may_abstain)
+        log_note("%s: %s of its questions have no answer, so it is scored as with "
+                 "version_2_with_negative",
+                 source, format_count(questions - answerable).text);
+}
+
+static uint64_t fingerprint_of(const Dataset *dataset) {
+    const DataOptions *options = &dataset->spec.options;
+    uint64_t key = random_at(dataset->file.fingerprint, (uint64_t)dataset->first);
+    key = random_at(key, (uint64_t)dataset->info.count);
+    if (task_is_pretraining(dataset->spec.task)) {
+        key = random_at(key, (uint64_t)llround(options->mlm_probability * 1e9));
+        key = random_at(key, (uint64_t)llround(options->mean_noise_span_length * 1e6));
+    }
+    for (int64_t i = 0; i < arrlen(dataset->labels.found); i++)
+        key = random_at(key, (uint64_t)dataset->labels.found[i].class_index);
+    return key;
+}
+
+static bool prepare(Dataset *dataset, const Dataset *train, const char *source, Error *error) {
+    const DataSpec *spec = &dataset->spec;
+    DatasetInfo *info = &dataset->info;
+    dataset->specials =
+        spec->tokenizer ? specials_of(spec->tokenizer) : dataset->file.description.specials;
+    if (!check_origin(dataset, error) || !choose_records(dataset, error) || !survey(dataset, error))
+        return false;
+    if (spec->task == TASK_QA)
+        survey_questions(dataset, source);
+    if (spec->task == TASK_CLASSIFICATION) {
+        Labels *labels = &dataset->labels;
+        if (!labels_settle(labels, &dataset->file, spec, dataset->split,
+                           train ? &train->labels : NULL, error))
+            return false;
+        info->has_answers = labels->complete;
+        info->regression = labels->regression;
+        info->label_count = (int32_t)arrlen(labels->names);
+        info->label_names = (const char *const *)labels->names;
+    }
+    info->path = dataset->path;
+    info->fingerprint = fingerprint_of(dataset);
+    return true;
+}
+
+Dataset *dataset_open(const DataSpec *spec, Split split, const Dataset *train, Error *error) {
+    ASSERT(spec_has_split(spec, split));
+    Split owner = spec->options.files[split] ? split : SPLIT_TRAIN;
+    const char *source = spec->options.files[owner];
+    Dataset *dataset = NEW(Dataset, 1);
+    dataset->spec = *spec;
+    dataset->split = split;
+
+    const char *ready = owner != split && train ? train->path
+                        : is_token_file(source) ? source
+                                                : NULL;
+    if (!ready)
+        dataset->path = token_cache_open(spec, owner, &dataset->file, error);
+    else if (token_file_open(&dataset->file, ready, error))
+        dataset->path = xstrdup(ready);
+    if (dataset->path && (owner == split || !train))
+        JSON_EACH(note, dataset->file.notes)
+    if (json_text(note))
+        log_warning("%s: %s", source, note->text);
+    if (dataset->path &&
+        (prepare(dataset, train, source, error) || error_within(error, "%s", source)))
+        return dataset;
+    dataset_close(dataset);
+    return NULL;
+}
+
+void dataset_close(Dataset *dataset) {
+    if (!dataset)
+        return;
+    labels_free(&dataset->labels);
+    token_file_close(&dataset->file);
+    free(dataset->path);
+    free(dataset);
+}
+
+const DatasetInfo *dataset_info(const Dataset *dataset) {
+    return &dataset->info;
+}
+
+Record dataset_record(const Dataset *dataset, int64_t index) {
+    ASSERT(index >= 0 && index < dataset->info.count);
+    Record record = token_file_get(&dataset->file, dataset->first + index);
+    if (dataset->spec.type_count == 0)
+        record.example.types = NULL;
+    if (dataset->spec.task == TASK_CLASSIFICATION)
+        labels_apply(&dataset->labels, &record);
+    return record;
+}
+
+void dataset_example(const Dataset *dataset, int64_t index, int64_t epoch, void *storage,
+                     Example *example) {
+    const DataSpec *spec = &dataset->spec;
+    Record record = dataset_record(dataset, index);
+    *example = record.example;
+    if (!needs_noise(dataset, &record))
+        return;
+    uint64_t key = random_at(random_at(spec->seed, RANDOM_MASKING), dataset->split);
+    key = random_at(key, dataset->split == SPLIT_TRAIN ? (uint64_t)epoch : 0);
+    key = random_at(key, (uint64_t)index);
+    (spec->task == TASK_MLM ? mask_tokens : corrupt_spans)(&spec->options, &dataset->specials, key,
+                                                           storage, example);
+}

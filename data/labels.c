@@ -1,0 +1,210 @@
+#include "data/labels.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/containers.h"
+#include "base/log.h"
+#include "data/readers/row.h"
+
+enum { MOST_CLASSES = 100000 };
+
+static int by_text(const void *a, const void *b) {
+    return slice_compare(((const Label *)a)->text, ((const Label *)b)->text);
+}
+
+static int by_value(const void *a, const void *b) {
+    double x = strtod(*(char *const *)a, NULL), y = strtod(*(char *const *)b, NULL);
+    return (x > y) - (x < y);
+}
+
+static Label *find(const Labels *labels, Slice text) {
+    Label key = {.text = text};
+    return labels->found ? bsearch(&key, labels->found, arrlenu(labels->found), sizeof key, by_text)
+                         : NULL;
+}
+
+static void gather(Labels *labels, const TokenFile *file) {
+    labels->complete = true;
+    for (int64_t i = 0; i < file->count; i++) {
+        Record record = token_file_scan(file, i);
+        if (record.answered)
+            arrput(labels->found, ((Label){list_first(record.answers), -1}));
+        labels->complete &= record.answered;
+    }
+    if (!labels->found)
+        return;
+    qsort(labels->found, arrlenu(labels->found), sizeof(Label), by_text);
+    size_t distinct = 1;
+    for (size_t i = 1; i < arrlenu(labels->found); i++)
+        if (by_text(&labels->found[i], &labels->found[distinct - 1]) != 0)
+            labels->found[distinct++] = labels->found[i];
+    arrsetlen(labels->found, distinct);
+}
+
+static bool to_value(Slice text, double *value) {
+    return slice_to_number(text, value) && fabs(*value) <= FLT_MAX;
+}
+
+/* The class that `text` gives by number, or -1. */
+static int32_t class_number(Slice text, int64_t count) {
+    double value;
+    bool fits = to_value(text, &value) && value >= 0 && value < (double)count;
+    return fits && value == floor(value) ? (int32_t)value : -1;
+}
+
+/* An example of each sort of label, or NULL where there is none. */
+typedef struct {
+    const Label *word, *fraction;
+} Sorts;
+
+static Sorts sorts_of(const Labels *labels) {
+    Sorts sorts = {0};
+    for (int64_t i = arrlen(labels->found); i-- > 0;) {
+        double value;
+        if (!to_value(labels->found[i].text, &value))
+            sorts.word = &labels->found[i];
+        else if (value != floor(value))
+            sorts.fraction = &labels->found[i];
+    }
+    return sorts;
+}
+
+static void clear_names(Labels *labels) {
+    for (int64_t i = 0; i < arrlen(labels->names); i++)
+        free(labels->names[i]);
+    arrsetlen(labels->names, 0);
+}
+
+/* Gives each label its class among `names`. Returns a label that has none, or NULL. */
+static const Label *match(Labels *labels) {
+    int64_t count = arrlen(labels->names);
+    for (int64_t i = 0; i < arrlen(labels->found); i++)
+        labels->found[i].class_index =
+            labels->by_number ? class_number(labels->found[i].text, count) : -1;
+    for (int32_t c = 0; c < count; c++) {
+        Label *label = find(labels, slice_of(labels->names[c]));
+        if (label && label->class_index < 0)
+            label->class_index = c;
+    }
+    for (int64_t i = 0; i < arrlen(labels->found); i++) {
+        Label *label = &labels->found[i];
+        for (int32_t c = 0; c < count && label->class_index < 0; c++)
+            if (same_name(label->text, labels->names[c]))
+                label->class_index = c;
+        if (label->class_index < 0)
+            return label;
+    }
+    return NULL;
+}
+
+/* Hugging Face calls the classes of a model that has none LABEL_0, LABEL_1, ... */
+static bool model_names_classes(const DataSpec *spec) {
+    return spec->label_count > 0 && spec->label_names &&
+           strcmp(spec->label_names[0], "LABEL_0") != 0;
+}
+
+static void name_as_model(Labels *labels, const DataSpec *spec) {
+    for (int32_t c = 0; c < max64(spec->label_count, 2); c++) {
+        bool named = model_names_classes(spec) && c < spec->label_count;
+        arrput(labels->names, named ? xstrdup(spec->label_names[c]) : xformat("%d", c));
+    }
+    double value;
+    labels->by_number |= !to_value(slice_of(labels->names[0]), &value);
+}
+
+static void name_as_file(Labels *labels, bool numbered) {
+    clear_names(labels);
+    labels->by_number = numbered;
+    int64_t count = numbered ? 2 : 0;
+    for (int64_t i = 0; i < arrlen(labels->found); i++) {
+        Slice text = labels->found[i].text;
+        if (numbered)
+            count = max64(count, class_number(text, MOST_CLASSES) + 1);
+        else
+            arrput(labels->names, xstrndup(text.bytes, text.length));
+    }
+    for (int c = 0; c < count; c++)
+        arrput(labels->names, xformat("%d", c));
+    if (labels->names && !sorts_of(labels).word)
+        qsort(labels->names, arrlenu(labels->names), sizeof(char *), by_value);
+}
+
+static void choose_names(Labels *labels, const DataSpec *spec, Split split, const Labels *train) {
+    bool numbered = labels->by_number;
+    if (train) {
+        for (int64_t c = 0; c < arrlen(train->names); c++)
+            arrput(labels->names, xstrdup(train->names[c]));
+        labels->by_number |= train->by_number;
+        return;
+    }
+    name_as_model(labels, spec);
+    bool fits = !match(labels);
+    /* Training gives the model a new head unless its classes are just the file's. */
+    if (split == SPLIT_TRAIN
+            ? !fits || (!numbered && arrlen(labels->found) != arrlen(labels->names))
+            : !fits && split != SPLIT_TEST && !model_names_classes(spec))
+        name_as_file(labels, numbered);
+}
+
+static bool settle_classes(Labels *labels, const DataSpec *spec, Split split, const Labels *train,
+                           Error *error) {
+    if (arrlen(labels->found) > MOST_CLASSES)
+        return reject(error, "there are more than %s different labels; check label_column_name",
+                      format_count(MOST_CLASSES).text);
+    choose_names(labels, spec, split, train);
+    if (arrlen(labels->names) < 2)
+        return reject(error, "classification needs two different labels or more; "
+                             "check label_column_name");
+    const Label *unknown = match(labels);
+    if (unknown && split != SPLIT_TEST)
+        return reject(
+            error,
+            "the label \"%.*s\" is not among the %td classes of the %s (\"%s\", \"%s\"%s); "
+            "correct it, or remove its rows",
+            SLICE_ARG(unknown->text), arrlen(labels->names),
+            train || split == SPLIT_TRAIN ? "training file" : "model", labels->names[0],
+            labels->names[1], arrlen(labels->names) > 2 ? ", ..." : "");
+    labels->complete &= !unknown;
+    return true;
+}
+
+bool labels_settle(Labels *labels, const TokenFile *file, const DataSpec *spec, Split split,
+                   const Labels *train, Error *error) {
+    *labels = (Labels){.by_number = file->description.numbered_labels};
+    gather(labels, file);
+    Sorts sorts = sorts_of(labels);
+    if (train)
+        labels->regression = train->regression;
+    else if (spec->options.regression != REGRESSION_INFER)
+        labels->regression = spec->options.regression == REGRESSION_YES;
+    else
+        labels->regression = sorts.fraction || (spec->label_count == 1 && !sorts.word);
+    if (!labels->regression)
+        return settle_classes(labels, spec, split, train, error);
+
+    arrput(labels->names, xstrdup("LABEL_0"));
+    labels->complete &= !sorts.word;
+    return !sorts.word || split == SPLIT_TEST ||
+           reject(error,
+                  "the label \"%.*s\" is not a number, as regression needs; correct it, or set "
+                  "do_regression to false to treat the labels as classes",
+                  SLICE_ARG(sorts.word->text));
+}
+
+void labels_free(Labels *labels) {
+    clear_names(labels);
+    arrfree(labels->names);
+    arrfree(labels->found);
+}
+
+void labels_apply(const Labels *labels, Record *record) {
+    Slice text = list_first(record->answers);
+    double value;
+    if (!labels->complete)
+        record->example.label = -1;
+    else if (!labels->regression)
+        record->example.label = find(labels, text)->class_index;
+    else if (to_value(text, &value))
+        record->example.value = (float)value;
+}

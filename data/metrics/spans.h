@@ -1,0 +1,29 @@
+/* The likeliest answers to a question over all its windows, chosen as run_qa chooses them. */
+#pragma once
+
+#include "data/options.h"
+#include "data/record.h"
+
+typedef struct {
+    int64_t window; /* the example that it lies in; -1 for "no answer" */
+    int32_t start, end;
+    float start_logit, end_logit;
+} Candidate;
+
+/* Starts as zeros; its owner frees `best` with arrfree. */
+typedef struct {
+    Candidate *best; /* at most n_best_size, likeliest first */
+    Candidate null;  /* from the window that believes in it least */
+    int32_t windows;
+} Shortlist;
+
+static inline float candidate_score(const Candidate *candidate) {
+    return candidate->start_logit + candidate->end_logit;
+}
+
+/* `logits` are as scorer_add_spans takes them. */
+void shortlist_add(Shortlist *list, const DataOptions *options, const Record *record,
+                   int64_t window, const float *logits, int64_t stride);
+
+/* Puts "no answer" among the best, after the last window. */
+void shortlist_add_null(Shortlist *list, const DataOptions *options);

@@ -1,0 +1,121 @@
+#include "data/readers/table.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <strings.h>
+
+/* Whether the file's name ends in `extension`, with or without ".gz" after it. */
+static bool is_named(const char *path, const char *extension) {
+    size_t length = strlen(path), wanted = strlen(extension);
+    if (length > 3 && strcasecmp(path + length - 3, ".gz") == 0)
+        length -= 3;
+    return length >= wanted && strncasecmp(path + length - wanted, extension, wanted) == 0;
+}
+
+static ReadResult next_filled_line(LineReader *lines, Line *line, Error *error) {
+    ReadResult result;
+    do
+        result = lines_next(lines, line, error);
+    while (result == READ_ONE && slice_trim_left((Slice){line->text, line->length}).length == 0);
+    return result;
+}
+
+/* Prose may start with a bracket too, but not with a bracket and then a quoted key. */
+static bool starts_as_json(const char *path) {
+    Error ignored; /* whichever reader follows meets the same error */
+    LineReader *lines = lines_open(path, &ignored);
+    if (!lines)
+        return false;
+    Line line;
+    bool is_json = false;
+    if (next_filled_line(lines, &line, &ignored) == READ_ONE) {
+        const char *first = line.text + strspn(line.text, " \t");
+        const char *rest = first + strspn(first, "[{ \t");
+        is_json =
+            rest > first &&
+            (*rest == '\0' || (*rest == '"' && strchr(first, '{') && strchr(first, '{') < rest));
+    }
+    lines_close(lines);
+    return is_json;
+}
+
+static bool open_reader(Table *table, const DataOptions *options, bool prefer_plain, Tally *tally,
+                        Error *error) {
+    const char *path = table->path;
+    if (is_named(path, ".parquet") || is_named(path, ".arrow") || is_named(path, ".xlsx"))
+        return reject(error, "%s: files of this kind cannot be read; save it as CSV or JSON Lines",
+                      path);
+    if (is_named(path, ".json") || is_named(path, ".jsonl") || starts_as_json(path)) {
+        table->json = json_rows_open(path, error);
+        return table->json;
+    }
+    bool named_table = is_named(path, ".csv") || is_named(path, ".tsv");
+    Layout layout = {0};
+    if ((named_table || !prefer_plain) && !delimited_sniff(path, options, &layout, error))
+        return false;
+    if (named_table || layout.known > 1 || (layout.known == 1 && layout.header_line == 1)) {
+        table->decimal_comma = layout.delimiter == ';';
+        table->delimited = delimited_open(path, layout, tally, error);
+        return table->delimited;
+    }
+    table->plain = lines_open(path, error);
+    return table->plain;
+}
+
+bool table_open(Table *table, const char *path, const DataOptions *options, bool prefer_plain,
+                Tally *tally, Error *error) {
+    *table = (Table){.path = path, .number = -1};
+    if (!open_reader(table, options, prefer_plain, tally, error))
+        return false;
+    ReadResult result = table_advance(table, error);
+    if (result == READ_END)
+        return reject(error, "%s: the file has no rows of data", path);
+    return result == READ_ONE;
+}
+
+static ReadResult next_plain(Table *table, Error *error) {
+    Line line;
+    ReadResult result = next_filled_line(table->plain, &line, error);
+    if (result != READ_ONE)
+        return result;
+    table->line = (Json){.type = JSON_STRING,
+                         .key = "text",
+                         .key_length = 4,
+                         .text = line.text,
+                         .length = line.length};
+    table->object = (Json){.type = JSON_OBJECT, .items = &table->line, .length = 1};
+    table->row = (Row){.fields = &table->object, .line = line.number};
+    return READ_ONE;
+}
+
+ReadResult table_advance(Table *table, Error *error) {
+    table->number++;
+    if (table->json)
+        return json_rows_next(table->json, &table->row, error);
+    if (table->delimited)
+        return delimited_next(table->delimited, &table->row, error);
+    return next_plain(table, error);
+}
+
+void table_close(Table *table) {
+    json_rows_close(table->json);
+    delimited_close(table->delimited);
+    if (table->plain)
+        lines_close(table->plain);
+    *table = (Table){0};
+}
+
+bool table_reject(const Table *table, Error *error, const char *format, ...) {
+    char cause[sizeof error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    /* A JSON document is often one line, where only an id tells the records apart. */
+    Slice id;
+    if (table->json && field_text(row_get(&table->row, "id"), &id))
+        return reject(error, "%s:%" PRId64 ": id %.*s: %s", table->path, table->row.line,
+                      SLICE_ARG(id), cause);
+    return reject(error, "%s:%" PRId64 ": %s", table->path, table->row.line, cause);
+}

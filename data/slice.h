@@ -1,0 +1,53 @@
+/* Borrowed runs of UTF-8. Users' text may hold '\0', so a slice is never read as a C string. */
+#pragma once
+
+#include <string.h>
+
+#include "base/common.h"
+
+typedef struct {
+    const char *bytes;
+    size_t length;
+} Slice;
+
+/* For "%.*s" in messages. */
+#define SLICE_ARG(slice) (int)slice_shorten(slice, 80).length, (slice).bytes
+
+static inline Slice slice_of(const char *text) {
+    return (Slice){text, strlen(text)};
+}
+
+static inline Slice slice_between(Slice text, size_t begin, size_t end) {
+    return (Slice){text.bytes + begin, end - begin};
+}
+
+static inline bool is_continuation_byte(char byte) {
+    return (byte & 0xc0) == 0x80;
+}
+
+/* Orders by code point, as Python does. */
+int slice_compare(Slice a, Slice b);
+bool slice_equal(Slice a, Slice b);
+
+/* Removes the first code point of a slice that is not empty. A bad byte reads as U+FFFD. */
+int32_t slice_take(Slice *text);
+
+/* The longest run of whole code points at the start that fits in `bytes`. */
+Slice slice_shorten(Slice text, size_t bytes);
+
+/* White space as Python's str.isspace has it. */
+bool is_white_space(int32_t code);
+Slice slice_trim_left(Slice text);
+Slice slice_trim(Slice text);
+
+/* Whether all of `text` is a finite decimal number. */
+bool slice_to_number(Slice text, double *number);
+
+/* A buffer is an stb_ds array of char, which its owner frees with arrfree. */
+void buffer_append(char **buffer, Slice text);
+Slice buffer_slice(const char *buffer);
+
+/* A list is texts end to end, each closed by a byte that UTF-8 never uses. */
+void list_append(char **list, Slice item);
+bool list_take(Slice *list, Slice *item); /* false at the end */
+Slice list_first(Slice list);             /* empty when the list is */

@@ -1,0 +1,67 @@
+#include "data/tally.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/containers.h"
+#include "base/log.h"
+
+static const char *const subjects[TALLY_KINDS] = {
+    [TALLY_ABOVE_HEADER] = "lines skipped above the header",
+    [TALLY_REPEATED_HEADER] = "rows skipped because they repeat the header",
+    [TALLY_NO_TEXT] = "rows skipped because their text is empty",
+    [TALLY_NO_ANSWER] = "rows skipped because their label or target is empty",
+    [TALLY_REPEATED_ID] = "questions with the id of an earlier one, which prediction files confuse",
+    [TALLY_REPAIRED] = "answers repaired, as their text was near their offset",
+    [TALLY_NO_OFFSET] = "answers with no offset, placed at their first occurrence",
+    [TALLY_SKIPPED_ANSWER] = "questions skipped, as the answer's text is not near its offset",
+    [TALLY_UNPLACED_ANSWER] = "questions scored by text only, as the answer is not near its offset",
+    [TALLY_CUT_QUESTION] = "questions shortened to leave their windows room to advance",
+    [TALLY_CUT_SOURCE] = "texts cut to max_seq_length",
+    [TALLY_CUT_TARGET] = "targets cut to their length limit",
+    [TALLY_UNKNOWN_TARGET] = "targets with unknown tokens, which the model cannot write",
+};
+
+static void count(Tally *tally, TallyKind kind, const char *noun, Slice name) {
+    int64_t at = tally->kinds[kind].count++;
+    if (at >= TALLY_PLACES)
+        return;
+    name = slice_shorten(name, 48);
+    (void)snprintf(tally->kinds[kind].places[at], sizeof tally->kinds[kind].places[at], "%s %.*s",
+                   noun, (int)name.length, name.bytes);
+}
+
+void tally_line(Tally *tally, TallyKind kind, int64_t line) {
+    char number[24];
+    (void)snprintf(number, sizeof number, "%" PRId64, line);
+    count(tally, kind, "line", slice_of(number));
+}
+
+void tally_id(Tally *tally, TallyKind kind, Slice id) {
+    count(tally, kind, "id", id);
+}
+
+void tally_merge(Tally *tally, const Tally *later) {
+    for (int kind = 0; kind < TALLY_KINDS; kind++) {
+        int64_t before = tally->kinds[kind].count;
+        for (int64_t i = 0; i < later->kinds[kind].count && before + i < TALLY_PLACES; i++)
+            memcpy(tally->kinds[kind].places[before + i], later->kinds[kind].places[i],
+                   sizeof later->kinds[kind].places[i]);
+        tally->kinds[kind].count += later->kinds[kind].count;
+    }
+}
+
+char *tally_describe(const Tally *tally, TallyKind kind) {
+    int64_t total = tally->kinds[kind].count;
+    if (total == 0)
+        return NULL;
+    char *places = NULL;
+    for (int64_t i = 0; i < min64(total, TALLY_PLACES); i++) {
+        buffer_append(&places, slice_of(i > 0 ? ", " : ""));
+        buffer_append(&places, slice_of(tally->kinds[kind].places[i]));
+    }
+    char *sentence = xformat("%s: %s (%.*s%s)", subjects[kind], format_count(total).text,
+                             (int)arrlen(places), places, total > TALLY_PLACES ? ", ..." : "");
+    arrfree(places);
+    return sentence;
+}

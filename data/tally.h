@@ -1,0 +1,40 @@
+/* Counts of all that reading a file changed or left out, so that none of it happens silently. */
+#pragma once
+
+#include "data/slice.h"
+
+typedef enum {
+    TALLY_ABOVE_HEADER,
+    TALLY_REPEATED_HEADER,
+    TALLY_NO_TEXT,
+    TALLY_NO_ANSWER,
+    TALLY_REPEATED_ID,
+    TALLY_REPAIRED,
+    TALLY_NO_OFFSET,
+    TALLY_SKIPPED_ANSWER,
+    TALLY_UNPLACED_ANSWER,
+    TALLY_CUT_QUESTION,
+    TALLY_CUT_SOURCE,
+    TALLY_CUT_TARGET,
+    TALLY_UNKNOWN_TARGET,
+    TALLY_KINDS,
+} TallyKind;
+
+enum { TALLY_PLACES = 5 };
+
+/* Starts as zeros. */
+typedef struct {
+    struct {
+        int64_t count;
+        char places[TALLY_PLACES][64]; /* of the first few */
+    } kinds[TALLY_KINDS];
+} Tally;
+
+void tally_line(Tally *tally, TallyKind kind, int64_t line);
+void tally_id(Tally *tally, TallyKind kind, Slice id);
+
+/* Adds `later`, which counts what comes after all that `tally` has seen. */
+void tally_merge(Tally *tally, const Tally *later);
+
+/* A sentence for the user, or NULL if there is nothing to say. The caller frees it. */
+char *tally_describe(const Tally *tally, TallyKind kind);

@@ -1,0 +1,130 @@
+/* Extractive qa: a question beside each of the overlapping windows on its context. */
+#include "base/containers.h"
+#include "data/tasks/maker.h"
+
+/* How far an answer may lie from its offset, beyond the drift that miscounting explains. */
+enum { NEAR_BYTES = 64 };
+
+/* Where code point `index` starts, and by how many bytes an offset might have drifted on the way
+ * there if its author counted bytes or UTF-16 units, or had other line ends. */
+static size_t find_code_point(Slice text, int64_t index, size_t *drift) {
+    size_t at = 0;
+    for (*drift = 0; at < text.length; at++) {
+        bool starts = !is_continuation_byte(text.bytes[at]);
+        if (starts && index-- == 0)
+            break;
+        *drift += !starts || text.bytes[at] == '\n';
+    }
+    return at;
+}
+
+/* The occurrence of `answer` that starts nearest to `at`, if one does within `reach`. */
+static const char *find_nearest(Slice context, Slice answer, size_t at, size_t reach) {
+    if (answer.length > context.length)
+        return NULL;
+    size_t last = context.length - answer.length;
+    for (size_t distance = 0; distance <= reach; distance++) {
+        size_t places[] = {at - distance,
+                           at + distance}; /* one before the start wraps past `last` */
+        for (int i = 0; i < COUNT_OF(places); i++)
+            if (places[i] <= last &&
+                memcmp(context.bytes + places[i], answer.bytes, answer.length) == 0)
+                return context.bytes + places[i];
+    }
+    return NULL;
+}
+
+/* The first answer's place in the context, without the white space around it; NULL if not found. */
+static Slice place_answer(Maker *maker, const Sample *sample) {
+    Slice context = sample->second, given = list_first(sample->answers), answer = slice_trim(given);
+    if (sample->answer_start < 0) {
+        const char *first = memmem(context.bytes, context.length, answer.bytes, answer.length);
+        if (first)
+            tally_id(&maker->tally, TALLY_NO_OFFSET, sample->id);
+        return (Slice){first, answer.length};
+    }
+    size_t drift, at = find_code_point(context, sample->answer_start, &drift);
+    if (find_nearest(context, given, at, 0))
+        return (Slice){context.bytes + at + (answer.bytes - given.bytes), answer.length};
+    bool beyond_end = sample->answer_start > (int64_t)(context.length + drift + NEAR_BYTES);
+    const char *near = beyond_end ? NULL : find_nearest(context, answer, at, drift + NEAR_BYTES);
+    if (near)
+        tally_id(&maker->tally, TALLY_REPAIRED, sample->id);
+    return (Slice){near, answer.length};
+}
+
+/* A window that lacks part of the answer keeps pointing at its first token. */
+static void point_at_answer(TokenRun window, size_t begin, size_t end, Record *record) {
+    const Token *tokens = window.tokens;
+    if (window.count == 0 || tokens[0].begin > begin || tokens[window.count - 1].end < end)
+        return;
+    int64_t first = 0, last = window.count - 1;
+    while (first + 1 < window.count && tokens[first + 1].begin <= begin)
+        first++;
+    while (last > 0 && tokens[last - 1].end >= end)
+        last--;
+    /* They cross when the answer is one character that takes several tokens. */
+    record->example.start = record->context_start + (int32_t)min64(first, last);
+    record->example.end = record->context_start + (int32_t)max64(first, last);
+}
+
+/* Keeps the part of the context that the window covers, to quote predictions from. */
+static void keep_text(Maker *maker, TokenRun window, Record *record) {
+    uint32_t begin = window.count > 0 ? UINT32_MAX : 0, end = 0;
+    for (int64_t i = 0; i < window.count; i++) {
+        begin = (uint32_t)min64(begin, window.tokens[i].begin);
+        end = (uint32_t)max64(end, window.tokens[i].end);
+    }
+    arrsetlen(maker->offsets, (size_t)window.count);
+    for (int64_t i = 0; i < window.count; i++)
+        maker->offsets[i] = (Offsets){window.tokens[i].begin - begin, window.tokens[i].end - begin};
+    record->has_text = true;
+    record->offsets = maker->offsets;
+    record->text = slice_between(maker->context, begin, end);
+}
+
+void make_windows(Maker *maker, const Sample *sample) {
+    const DataOptions *options = &maker->spec->options;
+    bool training = maker->split == SPLIT_TRAIN;
+    Slice answer = {0};
+    if (sample->answers.length > 0) {
+        answer = place_answer(maker, sample);
+        if (!answer.bytes)
+            tally_id(&maker->tally, training ? TALLY_SKIPPED_ANSWER : TALLY_UNPLACED_ANSWER,
+                     sample->id);
+        if (!answer.bytes && training)
+            return;
+    }
+    if (maker->context.bytes != sample->second.bytes) {
+        maker->context = sample->second;
+        maker_tokenize(maker, maker->context, &maker->second);
+    }
+    maker_tokenize(maker, slice_trim_left(sample->first), &maker->first);
+
+    TokenRun question = {maker->first, arrlen(maker->first)};
+    int64_t context_count = arrlen(maker->second), overlap = max64(options->doc_stride, 0);
+    int64_t room = maker_room(maker, options->max_seq_length, true);
+    if (question.count + context_count > room && question.count + overlap >= room) {
+        question.count = max64((room - overlap) / 2, room - context_count);
+        tally_id(&maker->tally, TALLY_CUT_QUESTION, sample->id);
+    }
+    room -= question.count;
+
+    for (int64_t first = 0;; first += room - overlap) {
+        TokenRun window = {first > 0 ? maker->second + first : maker->second,
+                           min64(room, context_count - first)};
+        Record record = {.id = sample->id, .continues = first > 0, .answered = sample->answered};
+        maker_frame(maker, question, &window, &record);
+        if (answer.bytes) {
+            size_t begin = (size_t)(answer.bytes - maker->context.bytes);
+            point_at_answer(window, begin, begin + answer.length, &record);
+        }
+        if (!training)
+            keep_text(maker, window, &record);
+        if (!training && first == 0)
+            record.answers = sample->answers;
+        record_pack(&record, &maker->records);
+        if (first + window.count == context_count)
+            break;
+    }
+}

@@ -1,0 +1,155 @@
+#include "data/token_cache.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "data/convert.h"
+
+/* Raise this when the same data and options come to give other records. */
+enum { CONVERSION_REVISION = 1 };
+
+static uint64_t mix_bytes(uint64_t key, const void *bytes, size_t size) {
+    uint64_t sums = (uint64_t)crc32_z(0, bytes, size) << 32 | adler32_z(1, bytes, size);
+    return random_at(random_at(key, size), sums);
+}
+
+static bool mix_content(uint64_t *key, const char *path, Error *error) {
+    int descriptor;
+    int64_t size;
+    if (!file_open(path, &descriptor, &size, error))
+        return false;
+    char *block = xmalloc(MIB);
+    bool ok = true;
+    for (int64_t at = 0; ok && at < size; at += MIB) {
+        int64_t bytes = min64(size - at, MIB);
+        ok = file_read_at(descriptor, block, bytes, at) ||
+             fail(error, "%s: cannot read: %s", path, strerror(errno));
+        if (ok)
+            *key = mix_bytes(*key, block, (size_t)bytes);
+    }
+    free(block);
+    (void)close(descriptor); /* it was only read */
+    return ok;
+}
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static uint64_t settings_key(const DataSpec *spec, Split split) {
+    const DataOptions *options = &spec->options;
+    const int64_t numbers[] = {
+        CONVERSION_REVISION,
+        split,
+        spec->task,
+        spec->encoder_decoder,
+        spec->vocabulary_size,
+        spec->type_count,
+        options->max_seq_length,
+        spec_longest(spec, split).target,
+        options->doc_stride,
+        options->line_by_line,
+    };
+    const double rates[] = {options->mlm_probability, options->mean_noise_span_length};
+    const char *texts[] = {
+        base_name(options->files[split]), /* its extension says how to read it */
+        options->question_column,
+        options->context_column,
+        options->answer_column,
+        options->source_column,
+        options->target_column,
+        options->source_prefix,
+        options->text_columns,
+        options->label_column,
+    };
+    uint64_t key = spec->tokenizer ? tokenizer_vocabulary(spec->tokenizer)->fingerprint : 0;
+    key = mix_bytes(mix_bytes(key, numbers, sizeof numbers), rates, sizeof rates);
+    for (int i = 0; i < COUNT_OF(texts); i++)
+        key = texts[i] ? mix_bytes(key, texts[i], strlen(texts[i])) : random_mix(key + 1);
+    return key;
+}
+
+static bool can_write_in(const char *folder, Error *error) {
+    return folder_create(folder, error) &&
+           (access(folder, W_OK | X_OK) == 0 ||
+            reject(error, "%s: cannot write there: %s", folder, strerror(errno)));
+}
+
+static char *usual_folder(void) {
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && *cache)
+        return xformat("%s/ballast", cache);
+    return home && *home ? xformat("%s/.cache/ballast", home) : NULL;
+}
+
+/* A folder among the temporary files that no other user can have filled. */
+static char *private_folder(void) {
+    const char *temporary = getenv("TMPDIR");
+    char *folder =
+        xformat("%s/ballast-%u", temporary && *temporary ? temporary : "/tmp", (unsigned)geteuid());
+    struct stat status;
+    if ((mkdir(folder, 0700) == 0 || errno == EEXIST) && lstat(folder, &status) == 0 &&
+        S_ISDIR(status.st_mode) && status.st_uid == geteuid() && (status.st_mode & 0077) == 0)
+        return folder;
+    free(folder);
+    return NULL;
+}
+
+/* The path for a file called `name`: where it already is, or else where it can be written. */
+static char *place(const DataOptions *options, const char *name, Error *error) {
+    char *folder = options->token_cache_dir ? xstrdup(options->token_cache_dir) : usual_folder();
+    char *path = folder ? xformat("%s/%s", folder, name) : NULL;
+    bool usable = folder && (file_exists(path) || can_write_in(folder, error));
+    free(folder);
+    if (usable)
+        return path;
+    free(path);
+    if (options->token_cache_dir) {
+        error_within(error, "set token_cache_dir to a folder that can be written");
+        return NULL;
+    }
+    folder = private_folder();
+    if (!folder) {
+        reject(error, "no folder for token files can be written; name one with token_cache_dir");
+        return NULL;
+    }
+    log_note("the cache folder cannot be written, so token files go to %s", folder);
+    path = xformat("%s/%s", folder, name);
+    free(folder);
+    return path;
+}
+
+static bool open_or_make(const DataSpec *spec, Split split, const char *path, TokenFile *file,
+                         Error *error) {
+    if (!spec->options.overwrite_cache && file_exists(path)) {
+        if (token_file_open(file, path, error))
+            return true;
+        log_warning("%s is damaged, and is being made again", path);
+    }
+    TokenWriter writer;
+    if (!token_writer_open(&writer, path, error))
+        return error_within(error, "set token_cache_dir to a folder that can be written");
+    return convert_file(spec->options.files[split], spec, split, &writer, error) &&
+           token_file_open(file, path, error);
+}
+
+char *token_cache_open(const DataSpec *spec, Split split, TokenFile *file, Error *error) {
+    const char *source = spec->options.files[split];
+    uint64_t key = settings_key(spec, split);
+    if (!mix_content(&key, source, error))
+        return NULL;
+    char *name = xformat("%.*s-%016" PRIx64 ".tokens", SLICE_ARG(slice_of(base_name(source))), key);
+    char *path = place(&spec->options, name, error);
+    free(name);
+    if (path && open_or_make(spec, split, path, file, error))
+        return path;
+    free(path);
+    return NULL;
+}

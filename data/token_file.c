@@ -1,0 +1,298 @@
+#include "data/token_file.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/alloc.h"
+#include "base/json_writer.h"
+#include "data/spec.h"
+
+enum { FORMAT_VERSION = 1, MOST_DESCRIPTION_BYTES = MIB, SCAN_BYTES = 8 * MIB };
+
+typedef struct {
+    char magic[8];
+    uint32_t version, reserved;
+} Header;
+
+/* What is known only at the end comes at the end, so the file is written in one pass. */
+typedef struct {
+    int64_t count, index_offset;
+    uint32_t description_bytes;
+    uint32_t checksum; /* CRC-32 of every byte before it */
+} Trailer;
+
+static const Header current = {{'\x89', 'B', 'A', 'L', 'T', 'O', 'K', '\n'}, FORMAT_VERSION, 0};
+
+static const struct {
+    const char *key;
+    size_t offset;
+} special_fields[] = {
+    {"vocabulary_size", offsetof(Specials, size)},
+    {"first_id", offsetof(Specials, first)},
+    {"last_id", offsetof(Specials, last)},
+    {"padding_id", offsetof(Specials, padding)},
+    {"mask_id", offsetof(Specials, mask)},
+    {"end_id", offsetof(Specials, end)},
+    {"first_sentinel_id", offsetof(Specials, first_sentinel)},
+    {"sentinels", offsetof(Specials, sentinels)},
+};
+
+static int32_t *special_field(const Specials *specials, int field) {
+    return bytes_after(specials, (int64_t)special_fields[field].offset);
+}
+
+/* Writing. */
+
+static void put(TokenWriter *writer, const void *bytes, size_t size) {
+    (void)fwrite(bytes, 1, size, writer->file.stream); /* the stream remembers a failure */
+    writer->checksum = (uint32_t)crc32_z(writer->checksum, bytes, size);
+    writer->size += (int64_t)size;
+}
+
+static bool cannot_write(const TokenWriter *writer, Error *error) {
+    return fail(error, "%s: cannot write: %s; make room, or set token_cache_dir to another folder",
+                writer->file.path, strerror(errno));
+}
+
+bool token_writer_open(TokenWriter *writer, const char *path, Error *error) {
+    *writer = (TokenWriter){0};
+    char *index_path = xformat("%s.index", path);
+    bool ok =
+        draft_open(&writer->file, path, error) && draft_open(&writer->index, index_path, error);
+    free(index_path);
+    if (ok)
+        put(writer, &current, sizeof current);
+    else
+        token_writer_discard(writer);
+    return ok;
+}
+
+bool token_writer_add(TokenWriter *writer, Slice records, Error *error) {
+    for (int64_t at = 0, left = (int64_t)records.length; at < left; writer->count++) {
+        int64_t offset = writer->size + at;
+        (void)fwrite(&offset, sizeof offset, 1, writer->index.stream);
+        Record record;
+        int64_t size = record_unpack(records.bytes + at, left - at, &record);
+        ASSERT(size > 0);
+        at += size;
+    }
+    put(writer, records.bytes, records.length);
+    return !(ferror(writer->file.stream) || ferror(writer->index.stream)) ||
+           cannot_write(writer, error);
+}
+
+static bool put_index(TokenWriter *writer, int64_t records_end) {
+    FILE *index = writer->index.stream;
+    if (fflush(index) != 0 || fseek(index, 0, SEEK_SET) != 0)
+        return false;
+    char block[16 * KIB];
+    while (!feof(index) && !ferror(index))
+        put(writer, block, fread(block, 1, sizeof block, index));
+    put(writer, &records_end, sizeof records_end);
+    return !ferror(index);
+}
+
+static bool put_description(TokenWriter *writer, const Description *description,
+                            const Tally *tally) {
+    char *text = NULL, fingerprint[17];
+    size_t length = 0;
+    JsonWriter out = {.stream = open_memstream(&text, &length)};
+    if (!out.stream)
+        return false;
+    (void)snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, description->tokenizer);
+    json_begin_object(&out, NULL);
+    json_put_string(&out, "task", task_key(description->task));
+    json_put_bool(&out, "encoder_decoder", description->encoder_decoder);
+    json_put_bool(&out, "numbered_labels", description->numbered_labels);
+    json_put_string(&out, "tokenizer", fingerprint);
+    for (int i = 0; i < COUNT_OF(special_fields); i++)
+        json_put_int(&out, special_fields[i].key, *special_field(&description->specials, i));
+    json_begin_array(&out, "notes");
+    for (TallyKind kind = 0; kind < TALLY_KINDS; kind++) {
+        char *note = tally_describe(tally, kind);
+        if (note)
+            json_put_string(&out, NULL, note);
+        free(note);
+    }
+    json_end(&out);
+    json_end(&out);
+    bool ok = fclose(out.stream) == 0;
+    if (ok)
+        put(writer, text, length);
+    free(text);
+    return ok;
+}
+
+bool token_writer_commit(TokenWriter *writer, const Description *description, const Tally *tally,
+                         Error *error) {
+    int64_t records_end = writer->size;
+    put(writer, "\0\0\0", (size_t)(round_up(records_end, 8) - records_end));
+    Trailer trailer = {.count = writer->count, .index_offset = writer->size};
+    bool ok = put_index(writer, records_end);
+    int64_t description_offset = writer->size;
+    ok = (ok && put_description(writer, description, tally)) || cannot_write(writer, error);
+    trailer.description_bytes = (uint32_t)(writer->size - description_offset);
+    put(writer, &trailer, offsetof(Trailer, checksum));
+    trailer.checksum = writer->checksum;
+    put(writer, &trailer.checksum, sizeof trailer.checksum);
+    ok = ok && draft_commit(&writer->file, error);
+    token_writer_discard(writer);
+    return ok;
+}
+
+void token_writer_discard(TokenWriter *writer) {
+    draft_discard(&writer->file);
+    draft_discard(&writer->index);
+}
+
+/* Reading. */
+
+bool is_token_file(const char *path) {
+    int descriptor;
+    int64_t size;
+    Error ignored;
+    if (!file_open(path, &descriptor, &size, &ignored))
+        return false;
+    char magic[sizeof current.magic];
+    bool is = file_read_at(descriptor, magic, sizeof magic, 0) &&
+              memcmp(magic, current.magic, sizeof magic) == 0;
+    (void)close(descriptor); /* it was only read */
+    return is;
+}
+
+/* A scan that has moved from `from` to `to` gives back the pages of the blocks that it finished. */
+static void release(const TokenFile *file, int64_t from, int64_t to) {
+    int64_t begin = from - from % SCAN_BYTES, end = to - to % SCAN_BYTES;
+    if (begin < end) /* only a hint */
+        (void)madvise(bytes_after(file->mapping.bytes, begin), (size_t)(end - begin),
+                      MADV_DONTNEED);
+}
+
+static uint32_t checksum_on(const TokenFile *file, uint32_t checksum, int64_t from, int64_t to) {
+    while (from < to) {
+        int64_t size = min64(to - from, SCAN_BYTES);
+        checksum = (uint32_t)crc32_z(checksum, file->mapping.bytes + from, (size_t)size);
+        release(file, from, from + size);
+        from += size;
+    }
+    return checksum;
+}
+
+static bool parts_fit(const Trailer *trailer, int64_t size) {
+    int64_t index_end = size - (int64_t)sizeof *trailer - trailer->description_bytes;
+    return trailer->description_bytes <= MOST_DESCRIPTION_BYTES && trailer->count >= 1 &&
+           trailer->count < size / 8 && trailer->index_offset >= (int64_t)sizeof(Header) &&
+           trailer->index_offset % 8 == 0 &&
+           trailer->index_offset == index_end - 8 * (trailer->count + 1);
+}
+
+static bool records_are_sound(const TokenFile *file, int64_t end) {
+    int64_t at = sizeof(Header);
+    for (int64_t i = 0; i < file->count; i++) {
+        Record record;
+        int64_t size = record_unpack(file->mapping.bytes + at, end - at, &record);
+        if (file->index[i] != at || size == 0 || !record_is_sound(&record) ||
+            (i == 0 && record.continues))
+            return false;
+        release(file, at, at + size);
+        at += size;
+    }
+    return file->index[file->count] == at;
+}
+
+static bool is_true(const Json *value) {
+    return json_is(value, JSON_BOOL) && value->boolean;
+}
+
+static bool read_description(TokenFile *file, const char *text, size_t length) {
+    Error ignored;
+    file->json = json_parse(text, length, JSON_STRICT, "description", 1, &ignored);
+    const char *task = json_text(json_get(file->json, "task"));
+    const char *tokenizer = json_text(json_get(file->json, "tokenizer"));
+    file->notes = json_get(file->json, "notes");
+    Description *description = &file->description;
+    if (!task || !task_from_key(task, &description->task) || !tokenizer ||
+        !json_is(file->notes, JSON_ARRAY))
+        return false;
+    description->encoder_decoder = is_true(json_get(file->json, "encoder_decoder"));
+    description->numbered_labels = is_true(json_get(file->json, "numbered_labels"));
+    description->tokenizer = strtoull(tokenizer, NULL, 16);
+    for (int i = 0; i < COUNT_OF(special_fields); i++) {
+        int64_t value;
+        if (!json_to_int(json_get(file->json, special_fields[i].key), &value) || value < -1 ||
+            value > INT32_MAX)
+            return false;
+        *special_field(&description->specials, i) = (int32_t)value;
+    }
+    return true;
+}
+
+/* What is wrong with a mapped file of our version, or NULL. */
+static const char *find_damage(TokenFile *file) {
+    int64_t size = file->mapping.size;
+    Trailer trailer;
+    if (size < (int64_t)(sizeof(Header) + sizeof trailer))
+        return "it is cut short";
+    memcpy(&trailer, file->mapping.bytes + size - sizeof trailer, sizeof trailer);
+    if (!parts_fit(&trailer, size))
+        return "it is cut short, or its end is garbled";
+
+    uint32_t of_records = checksum_on(file, 0, 0, trailer.index_offset);
+    if (checksum_on(file, of_records, trailer.index_offset, size - 4) != trailer.checksum)
+        return "its checksum is wrong";
+    file->fingerprint = (uint64_t)trailer.index_offset << 32 | of_records;
+    file->count = trailer.count;
+    file->index = bytes_after(file->mapping.bytes, trailer.index_offset);
+    if (!read_description(file, (const char *)&file->index[file->count + 1],
+                          trailer.description_bytes))
+        return "its description is incomplete";
+    return records_are_sound(file, trailer.index_offset) ? NULL : "a record is malformed";
+}
+
+static bool check_file(TokenFile *file, const char *path, Error *error) {
+    Header header = current;
+    memcpy(&header, file->mapping.bytes, (size_t)min64(file->mapping.size, sizeof header));
+    if (memcmp(header.magic, current.magic, sizeof header.magic) != 0)
+        return reject(error, "%s: not a token file", path);
+    if (header.version != FORMAT_VERSION)
+        return reject(error,
+                      "%s: a token file of format %" PRIu32 ", but this program reads format %d; "
+                      "update the program, or make the file again with `train tokenize`",
+                      path, header.version, FORMAT_VERSION);
+    const char *damage = find_damage(file);
+    return !damage ||
+           reject(error, "%s: the token file is damaged (%s); make it again with `train tokenize`",
+                  path, damage);
+}
+
+bool token_file_open(TokenFile *file, const char *path, Error *error) {
+    *file = (TokenFile){0};
+    bool ok = file_map(path, &file->mapping, error) && check_file(file, path, error);
+    if (!ok)
+        token_file_close(file);
+    return ok;
+}
+
+void token_file_close(TokenFile *file) {
+    json_free(file->json);
+    file_unmap(&file->mapping);
+    *file = (TokenFile){0};
+}
+
+Record token_file_get(const TokenFile *file, int64_t index) {
+    ASSERT(index >= 0 && index < file->count);
+    int64_t at = file->index[index];
+    Record record;
+    int64_t size = record_unpack(file->mapping.bytes + at, file->index[index + 1] - at, &record);
+    ASSERT(size > 0);
+    return record;
+}
+
+Record token_file_scan(const TokenFile *file, int64_t index) {
+    if (index > 0)
+        release(file, file->index[index - 1], file->index[index]);
+    return token_file_get(file, index);
+}

@@ -1,0 +1,60 @@
+/* Token files: records, an index and a description, under one checksum. docs/data.md gives the
+ * format. Both directions work in bounded memory. */
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "data/record.h"
+#include "data/tally.h"
+
+/* What masking and span corruption need to know of a tokenizer. An id that it lacks is -1. */
+typedef struct {
+    int32_t size; /* 0 when there was no tokenizer */
+    int32_t first, last, padding, mask, end;
+    int32_t first_sentinel, sentinels;
+} Specials;
+
+typedef struct {
+    TaskKind task;
+    bool encoder_decoder;
+    bool numbered_labels; /* a label is the number of its class, not its name */
+    uint64_t tokenizer;   /* its fingerprint; 0 for the user's own ids */
+    Specials specials;
+} Description;
+
+typedef struct {
+    Draft file, index;
+    int64_t count, size;
+    uint32_t checksum;
+} TokenWriter;
+
+MUST_CHECK bool token_writer_open(TokenWriter *writer, const char *path, Error *error);
+/* Adds whole packed records. */
+MUST_CHECK bool token_writer_add(TokenWriter *writer, Slice records, Error *error);
+/* Either of these frees the writer. The file appears whole or not at all. */
+MUST_CHECK bool token_writer_commit(TokenWriter *writer, const Description *description,
+                                    const Tally *tally, Error *error);
+void token_writer_discard(TokenWriter *writer);
+
+typedef struct {
+    Description description;
+    const Json *notes; /* an array: what the tally said */
+    int64_t count;
+    uint64_t fingerprint; /* of the records alone */
+
+    Mapping mapping;
+    const int64_t *index; /* [count + 1] */
+    Json *json;
+} TokenFile;
+
+/* Whether `path` starts as a token file of any version does. */
+bool is_token_file(const char *path);
+
+/* Checks the whole file, after which no record can point outside it. Ids are not checked. */
+MUST_CHECK bool token_file_open(TokenFile *file, const char *path, Error *error);
+void token_file_close(TokenFile *file); /* takes zeros */
+
+/* The record points into the file. */
+Record token_file_get(const TokenFile *file, int64_t index);
+/* The same for a pass from front to back: it lets go of the pages behind it. */
+Record token_file_scan(const TokenFile *file, int64_t index);
