@@ -51,9 +51,10 @@ template <typename T> DEVICE_FN T from_float(float x) {
  * needed, which halves the registers that loads in flight take up. */
 enum { PACK = 8 };
 
-template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
-    T at[N];
-};
+/* The largest power of two that divides `bytes`, up to 16. */
+#define PACK_ALIGNMENT(bytes) (((bytes) | 16) & -((bytes) | 16))
+
+template <typename T, int N> struct alignas(PACK_ALIGNMENT((int)sizeof(T) * N)) Pack { T at[N]; };
 
 template <int N> using Floats = Pack<float, N>;
 
@@ -62,12 +63,14 @@ static inline bool pack_aligned(const void *address) {
     return (uintptr_t)address % 16 == 0;
 }
 
-/* Through 16-byte words, as the compiler would copy a struct of halves piece by piece. */
+/* Through whole words, as the compiler would copy a struct of halves piece by piece. */
 template <typename P> DEVICE_FN void copy_pack(P *to, const P *from) {
     if constexpr (sizeof(P) % 16 == 0) {
 #pragma unroll
         for (int i = 0; i < (int)sizeof(P) / 16; i++)
             ((uint4 *)to)[i] = ((const uint4 *)from)[i];
+    } else if constexpr (sizeof(P) == 8) {
+        *(uint2 *)to = *(const uint2 *)from;
     } else {
         *to = *from;
     }

@@ -1,0 +1,54 @@
+#include "backend/cuda/library.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+#define PIP_FOLDERS "/lib/python3*/*-packages/nvidia/*/lib"
+
+/* In order of preference: a pattern, under the folder that a variable names if there is one. */
+static const struct {
+    const char *variable, *pattern;
+} PLACES[] = {
+    {"CUDA_HOME", "/lib*"},          {NULL, "/usr/local/cuda*/lib64"},
+    {NULL, "/opt/cuda/lib64"},       {"VIRTUAL_ENV", PIP_FOLDERS},
+    {"CONDA_PREFIX", "/lib"},        {"CONDA_PREFIX", PIP_FOLDERS},
+    {"HOME", "/.local" PIP_FOLDERS}, {NULL, "/usr/local" PIP_FOLDERS},
+    {NULL, "/usr" PIP_FOLDERS},
+};
+
+static void *open_under(const char *root, const char *folders, const char *file) {
+    char *pattern = xformat("%s%s/%s", root, folders, file);
+    void *library = NULL;
+    glob_t found = {0};
+    if (glob(pattern, 0, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc && !library; i++)
+            library = dlopen(found.gl_pathv[i], RTLD_LAZY);
+    globfree(&found);
+    free(pattern);
+    return library;
+}
+
+void *library_open(const char *name, int major, Error *error) {
+    char *file = xformat("lib%s.so.%d", name, major);
+    void *library = dlopen(file, RTLD_LAZY);
+    if (!library)
+        reject(error, "%s; install it, or add its folder to LD_LIBRARY_PATH", dlerror());
+    for (int i = 0; i < COUNT_OF(PLACES) && !library; i++) {
+        const char *root = PLACES[i].variable ? getenv(PLACES[i].variable) : "";
+        if (root)
+            library = open_under(root, PLACES[i].pattern, file);
+    }
+    free(file);
+    return library;
+}
+
+bool library_find(void *library, const char *symbol, void *function, Error *error) {
+    void *address = dlsym(library, symbol);
+    if (!address)
+        return reject(error, "%s; install a newer version of that library", dlerror());
+    memcpy(function, &address, sizeof address);
+    return true;
+}

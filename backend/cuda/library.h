@@ -1,0 +1,12 @@
+/* NVIDIA's shared libraries, loaded when a card is opened so that the program starts without them.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Loads lib<name>.so.<major> from the loader's path, the toolkit or pip's packages, for the life
+ * of the process. NULL, with the reason, when it is in none. */
+void *library_open(const char *name, int major, Error *error);
+
+/* Sets the function pointer at `function`. */
+MUST_CHECK bool library_find(void *library, const char *symbol, void *function, Error *error);
