@@ -1,0 +1,493 @@
+/* Times each op that a model is written in, at the shapes of BERT-large and T5-large.
+ *
+ *     ops [WORD]    only the lines whose name holds WORD
+ *
+ * A figure is the median of three rounds of calls queued back to back, so it includes the gap
+ * between kernels. Operands are random, and each call takes new ones from rings far larger than the
+ * card's cache. Bytes count each operand once. */
+#include <stdio.h>
+#include <string.h>
+
+#include "backend/backend.h"
+#include "base/alloc.h"
+#include "base/log.h"
+
+enum { CALLS = 20, HIDDEN = 1024, INNER = 4096, HEADS = 16, WORDS = 32128 };
+#define RING_BYTES (768 * MIB)
+#define NOISE_BYTES (4 * MIB)
+
+/* Sequences laid end to end, with what ops need to know of them on the device. */
+typedef struct {
+    int32_t sequences, longest;
+    int64_t rows;
+    int32_t *offsets, *zeros;
+    uint64_t *keys;
+    Lookup words, types;
+} Batch;
+
+typedef struct {
+    char *base;
+    int64_t next;
+} Ring;
+
+typedef struct {
+    Device *device;
+    const char *filter;
+    Ring inputs[3], outputs; /* by DType */
+    double *total;
+
+    /* What is being timed. */
+    DType type;
+    bool t5;
+    const Batch *batch, *encoded;
+    int64_t bytes; /* of the operands taken so far */
+} Bench;
+
+typedef struct Case Case;
+struct Case {
+    const char *name;
+    /* Queues the op once. Returns its floating-point operations, or 0 if memory bounds it. */
+    double (*run)(Bench *, const Case *);
+    int64_t in, out; /* widths */
+    ActivationKind kind;
+    bool backward, weights, gated, wide, causal, cross;
+};
+
+static void *allocate(Device *device, int64_t bytes) {
+    void *block = device->backend->allocate(device, bytes);
+    if (!block)
+        die("the card has no room for %s", format_bytes(bytes).text);
+    return block;
+}
+
+/* Frees `host`. */
+static void *upload(Device *device, void *host, int64_t bytes) {
+    void *block = allocate(device, bytes);
+    device_copy(device, STREAM_COMPUTE, block, host, bytes);
+    device_finish(device);
+    free(host);
+    return block;
+}
+
+static Ring random_ring(Device *device, DType type) {
+    const int64_t count = NOISE_BYTES / dtype_size(type);
+    void *host = xmalloc(NOISE_BYTES);
+    for (int64_t i = 0; i < count; i++) {
+        const float value = (float)(2 * random_unit(random_at(type, i)) - 1);
+        dtype_from_floats(type, &value, dtype_at(type, host, i), 1);
+    }
+    void *noise = upload(device, host, NOISE_BYTES);
+    const Ring ring = {.base = allocate(device, RING_BYTES)};
+    for (int64_t at = 0; at < RING_BYTES; at += NOISE_BYTES)
+        device_copy(device, STREAM_COMPUTE, ring.base + at, noise, NOISE_BYTES);
+    device_finish(device);
+    device->backend->release(device, noise);
+    return ring;
+}
+
+static void *take(Ring *ring, int64_t bytes) {
+    ASSERT(bytes <= RING_BYTES);
+    const int64_t at = ring->next + bytes <= RING_BYTES ? ring->next : 0;
+    ring->next = round_up(at + bytes, 256);
+    return ring->base + at;
+}
+
+static void *input(Bench *b, DType type, int64_t count) {
+    b->bytes += count * dtype_size(type);
+    return take(&b->inputs[type], count * dtype_size(type));
+}
+
+static void *output(Bench *b, DType type, int64_t count) {
+    b->bytes += count * dtype_size(type);
+    return take(&b->outputs, count * dtype_size(type));
+}
+
+static Lookup random_lookup(Device *device, int64_t rows, int32_t limit) {
+    int32_t *ids = NEW(int32_t, rows), *order = NEW(int32_t, rows),
+            *starts = NEW(int32_t, limit + 1);
+    for (int64_t row = 0; row < rows; row++) {
+        ids[row] = (int32_t)random_below(random_at(limit, row), limit);
+        starts[ids[row] + 1]++;
+    }
+    for (int32_t id = 0; id < limit; id++)
+        starts[id + 1] += starts[id];
+    for (int32_t row = 0; row < rows; row++)
+        order[starts[ids[row]]++] = row;
+    free(starts);
+    return (Lookup){upload(device, ids, 4 * rows), upload(device, order, 4 * rows)};
+}
+
+/* Lengths rise evenly from `length - spread` to `length + spread`. */
+static Batch batch_new(Device *device, int32_t sequences, int32_t length, int32_t spread) {
+    const int64_t rows = (int64_t)sequences * length;
+    int32_t *offsets = NEW(int32_t, sequences + 1);
+    for (int32_t s = 0; s < sequences; s++)
+        offsets[s + 1] = offsets[s] + length + spread * (2 * s + 1 - sequences) / (sequences - 1);
+    uint64_t *keys = NEW(uint64_t, rows);
+    for (int64_t row = 0; row < rows; row++)
+        keys[row] = random_mix(row);
+    return (Batch){.sequences = sequences,
+                   .longest = length + spread,
+                   .rows = rows,
+                   .offsets = upload(device, offsets, 4 * (sequences + 1L)),
+                   .zeros = upload(device, NEW(int32_t, 2 * sequences), 8L * sequences),
+                   .keys = upload(device, keys, 8 * rows),
+                   .words = random_lookup(device, rows, WORDS),
+                   .types = random_lookup(device, rows, 2)};
+}
+
+static Dropout dropout(const Bench *b) {
+    return (Dropout){.keys = b->batch->keys, .rate = 0.1f};
+}
+
+static DType stream_type(const Bench *b) {
+    return b->t5 ? DTYPE_F32 : b->type;
+}
+
+/* BERT has biases, and T5 none. */
+static void *bias(Bench *b, int64_t width) {
+    return b->t5 ? NULL : input(b, b->type, width);
+}
+
+static void *dbias(Bench *b, int64_t width) {
+    return b->t5 ? NULL : output(b, b->type, width);
+}
+
+/* A linear layer's output, or the gradient of its input or of its weights. */
+static double product(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows;
+    Matmul op = {.m = rows, .n = c->out, .k = c->in, .b_transposed = true};
+    if (c->backward)
+        op = (Matmul){.m = rows, .n = c->in, .k = c->out};
+    if (c->weights)
+        op = (Matmul){.m = c->out, .n = c->in, .k = rows, .a_transposed = true};
+    op.type = b->type;
+    op.out_type = c->wide && !c->backward && !c->weights ? stream_type(b) : b->type;
+    op.scale = 1;
+    op.a = input(b, op.type, op.m * op.k);
+    op.b = input(b, op.type, op.k * op.n);
+    op.c = output(b, op.out_type, op.m * op.n);
+    op.bias = op.b_transposed && c->out == 3L * HIDDEN ? bias(b, op.n) : NULL;
+    op_matmul(b->device, &op);
+    return 2.0 * (double)(op.m * op.n * op.k);
+}
+
+/* Operations are counted as if every sequence had the mean length, and no mask. */
+static double attention(Bench *b, const Case *c) {
+    const Batch *queries = b->batch, *keys = c->cross ? b->encoded : b->batch;
+    const int64_t stride = 3L * HIDDEN, distances = (2L * keys->longest - 1) * HEADS;
+    void *(*result)(Bench *, DType, int64_t) = c->backward ? input : output;
+    const void *qkv = input(b, b->type, keys->rows * stride);
+    const Attention op = {
+        .type = b->type,
+        .sequences = queries->sequences,
+        .heads = HEADS,
+        .head_size = HIDDEN / HEADS,
+        .q_rows = queries->rows,
+        .k_rows = keys->rows,
+        .longest_q = queries->longest,
+        .longest_k = keys->longest,
+        .q_offsets = queries->offsets,
+        .k_begin = keys->offsets,
+        .k_end = keys->offsets + 1,
+        .q = qkv,
+        .k = dtype_at(b->type, qkv, HIDDEN),
+        .v = dtype_at(b->type, qkv, 2L * HIDDEN),
+        .q_stride = stride,
+        .kv_stride = stride,
+        .scale = 0.125f,
+        .causal = c->causal,
+        .bias = b->t5 && !c->cross ? input(b, DTYPE_F32, distances) : NULL,
+        .dropout = dropout(b),
+        .out = result(b, b->type, queries->rows * HIDDEN),
+        .log_sums = result(b, DTYPE_F32, queries->rows * HEADS),
+    };
+    const double flops = 4.0 * HIDDEN * (double)(queries->rows * keys->rows) / keys->sequences;
+    if (!c->backward) {
+        op_attention(b->device, &op);
+        return flops;
+    }
+    void *dqkv = output(b, b->type, keys->rows * stride);
+    op_attention_backward(b->device, &(AttentionBackward){
+                                         .forward = op,
+                                         .dout = input(b, b->type, queries->rows * HIDDEN),
+                                         .dq = dqkv,
+                                         .dk = dtype_at(b->type, dqkv, HIDDEN),
+                                         .dv = dtype_at(b->type, dqkv, 2L * HIDDEN),
+                                         .dbias = op.bias ? output(b, DTYPE_F32, distances) : NULL,
+                                         .scratch = take(&b->outputs, attention_scratch_bytes(&op)),
+                                     });
+    return 2.5 * flops;
+}
+
+static double add_norm(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows, count = rows * c->in;
+    const AddNorm op = {
+        .type = b->type,
+        .sum_type = stream_type(b),
+        .rows = rows,
+        .width = c->in,
+        .x = input(b, stream_type(b), count),
+        .bias = bias(b, c->in),
+        .residual = input(b, stream_type(b), count),
+        .dropout = dropout(b),
+        .sum = output(b, stream_type(b), count),
+        .rms = b->t5,
+        .epsilon = 1e-6f,
+        .gain = input(b, b->type, c->in),
+        .shift = bias(b, c->in),
+        .y = output(b, b->type, count),
+        .stats = output(b, DTYPE_F32, 2 * rows),
+    };
+    op_add_norm(b->device, &op);
+    return 0;
+}
+
+static double add_norm_backward(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows, count = rows * c->in;
+    const AddNormBackward op = {
+        .type = b->type,
+        .sum_type = stream_type(b),
+        .rows = rows,
+        .width = c->in,
+        .dy = input(b, b->type, count),
+        .dsum_in = b->t5 ? input(b, DTYPE_F32, count) : NULL,
+        .rms = b->t5,
+        .sum = input(b, stream_type(b), count),
+        .gain = input(b, b->type, c->in),
+        .stats = input(b, DTYPE_F32, 2 * rows),
+        .dropout = dropout(b),
+        .dsum = output(b, stream_type(b), count),
+        .dx = output(b, b->type, count),
+        .dbias = dbias(b, c->in),
+        .dgain = output(b, b->type, c->in),
+        .dshift = dbias(b, c->in),
+    };
+    op_add_norm_backward(b->device, &op);
+    return 0;
+}
+
+static double activation(Bench *b, const Case *c) {
+    const int64_t count = b->batch->rows * c->in, x_count = c->gated ? 2 * count : count;
+    const Activation op = {
+        .type = b->type,
+        .kind = c->kind,
+        .gated = c->gated,
+        .rows = b->batch->rows,
+        .width = c->in,
+        .x = input(b, b->type, x_count),
+        .bias = bias(b, c->in),
+        .dropout = b->t5 ? dropout(b) : (Dropout){0},
+        .scale = 1,
+        .y = c->backward ? NULL : output(b, b->type, count),
+    };
+    if (c->backward)
+        op_activation_backward(b->device,
+                               &(ActivationBackward){op, input(b, b->type, count),
+                                                     output(b, b->type, x_count), dbias(b, c->in)});
+    else
+        op_activation(b->device, &op);
+    return 0;
+}
+
+static double column_sum(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows;
+    op_column_sum(b->device,
+                  &(ColumnSum){b->type, rows, c->in, c->in, input(b, b->type, rows * c->in),
+                               output(b, b->type, c->in)});
+    return 0;
+}
+
+static double gather(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows;
+    Gather op = {.type = b->type, .out_type = stream_type(b), .rows = rows, .width = HIDDEN};
+    op.from[0].table = take(&b->inputs[b->type], c->in * HIDDEN * dtype_size(b->type));
+    op.from[0].ids = b->batch->words.ids;
+    b->bytes += rows * HIDDEN * dtype_size(b->type);
+    op.out = output(b, op.out_type, rows * HIDDEN);
+    op_gather(b->device, &op);
+    return 0;
+}
+
+static double scatter(Bench *b, const Case *c) {
+    const Scatter op = {
+        .type = stream_type(b),
+        .table_type = b->type,
+        .rows = b->batch->rows,
+        .width = HIDDEN,
+        .table_rows = c->in,
+        .dy = input(b, stream_type(b), b->batch->rows * HIDDEN),
+        .lookup = c->in == WORDS ? b->batch->words : b->batch->types,
+        .frozen_id = -1,
+        .dtable = output(b, b->type, c->in * HIDDEN),
+    };
+    op_scatter(b->device, &op);
+    return 0;
+}
+
+static double accumulate(Bench *b, const Case *c) {
+    const int64_t count = c->in * c->out;
+    op_convert(b->device, &(Convert){b->type, DTYPE_F32, count, input(b, b->type, count),
+                                     output(b, DTYPE_F32, count), .add = true});
+    b->bytes += count * dtype_size(DTYPE_F32);
+    return 0;
+}
+
+static Loss loss(Bench *b, int64_t width, int64_t stride) {
+    const int64_t rows = b->batch->rows;
+    return (Loss){rows,     width,
+                  stride,   input(b, DTYPE_F32, rows * stride),
+                  b->total, output(b, b->type, rows * stride),
+                  b->type,  .weight = 1};
+}
+
+static double cross_entropy(Bench *b, const Case *c) {
+    op_cross_entropy(b->device,
+                     &(CrossEntropy){loss(b, c->in, c->in), .labels = b->batch->words.ids});
+    return 0;
+}
+
+static double span_loss(Bench *b, const Case *c) {
+    const Batch *batch = b->batch;
+    op_span_loss(b->device,
+                 &(SpanLoss){loss(b, 2, 8), batch->sequences, batch->offsets, batch->zeros});
+    return 0;
+}
+
+static double top_k(Bench *b, const Case *c) {
+    const int64_t rows = 4L * b->batch->sequences, k = c->out;
+    op_top_k(b->device, &(TopK){rows, c->in, c->in, input(b, DTYPE_F32, rows * c->in), (int32_t)k,
+                                output(b, DTYPE_F32, rows * k), output(b, DTYPE_F32, rows * k)});
+    return 0;
+}
+
+#define BOTH_WAYS(name, ...)                            \
+    {name, __VA_ARGS__}, {                              \
+        name " backward", __VA_ARGS__, .backward = true \
+    }
+#define LINEAR(name, ...)                                                  \
+    {"product " name, product, __VA_ARGS__},                               \
+        {"product " name " dx", product, __VA_ARGS__, .backward = true}, { \
+        "product " name " dw", product, __VA_ARGS__, .weights = true       \
+    }
+
+static const Case LAYER[] = {
+    LINEAR("qkv", .in = HIDDEN, .out = 3L * HIDDEN),
+    LINEAR("out", .in = HIDDEN, .out = HIDDEN, .wide = true),
+    LINEAR("up", .in = HIDDEN, .out = INNER),
+    LINEAR("down", .in = INNER, .out = HIDDEN, .wide = true),
+    {"add_norm", add_norm, .in = HIDDEN},
+    {"add_norm backward", add_norm_backward, .in = HIDDEN},
+    {"gather", gather, .in = WORDS},
+    {"scatter words", scatter, .in = WORDS},
+    {0},
+};
+
+static const Case BERT[] = {
+    BOTH_WAYS("attention", .run = attention),
+    BOTH_WAYS("gelu", activation, .in = INNER, .kind = ACTIVATION_GELU),
+    {"column_sum", column_sum, .in = 3L * HIDDEN},
+    {"scatter types", scatter, .in = 2},
+    {"convert, adding", accumulate, .in = HIDDEN, .out = 12L * HIDDEN},
+    {"span_loss", .run = span_loss},
+    {0},
+};
+
+static const Case ENCODER[] = {
+    BOTH_WAYS("attention", .run = attention),
+    BOTH_WAYS("relu", activation, .in = INNER, .kind = ACTIVATION_RELU),
+    BOTH_WAYS("gated gelu", activation, .in = 2816, .kind = ACTIVATION_GELU_TANH, .gated = true),
+    {"add_norm 4096", add_norm, .in = 4096},
+    {"add_norm 4096 backward", add_norm_backward, .in = 4096},
+    {0},
+};
+
+static const Case DECODER[] = {
+    BOTH_WAYS("causal attention", attention, .causal = true),
+    BOTH_WAYS("cross attention", attention, .cross = true),
+    BOTH_WAYS("relu", activation, .in = INNER, .kind = ACTIVATION_RELU),
+    BOTH_WAYS("relu 65536", activation, .in = 65536, .kind = ACTIVATION_RELU),
+    LINEAR("words", .in = HIDDEN, .out = WORDS, .wide = true),
+    {"cross_entropy", cross_entropy, .in = WORDS},
+    {"top_k", top_k, .in = WORDS, .out = 8},
+    {0},
+};
+
+static double time_round(Bench *b, const Case *c) {
+    device_finish(b->device);
+    const double start = clock_seconds();
+    for (int call = 0; call < CALLS; call++)
+        c->run(b, c);
+    device_finish(b->device);
+    return (clock_seconds() - start) / CALLS;
+}
+
+static void time_cases(Bench *b, const Case *cases) {
+    for (const Case *c = cases; c->name; c++) {
+        if (!strstr(c->name, b->filter))
+            continue;
+        b->bytes = 0;
+        const double flops = c->run(b, c), bytes = (double)b->bytes; /* warms up too */
+        const double x = time_round(b, c), y = time_round(b, c), z = time_round(b, c);
+        const double median = (x < y) == (y < z) ? y : (y < x) == (x < z) ? x : z;
+        printf("  %-26s %7.1f us %6.0f %s\n", c->name, median * 1e6,
+               flops > 0 ? flops / median / 1e12 : bytes / median / 1e9,
+               flops > 0 ? "TFLOP/s" : "GB/s");
+    }
+}
+
+static void time_batch(Bench *b, const char *title, const Batch *batch, const Case *own) {
+    printf("%s, %s, %s rows\n", title, dtype_name(b->type), format_count(batch->rows).text);
+    b->batch = batch;
+    time_cases(b, LAYER);
+    time_cases(b, own);
+}
+
+/* The host's seconds a call, over products for token counts from `first` on. */
+static double time_queueing(Bench *b, int64_t first) {
+    enum { COUNTS = 40 };
+    device_finish(b->device);
+    const double start = clock_seconds();
+    for (int64_t i = 0; i < COUNTS; i++) {
+        b->batch = &(Batch){.rows = first + 37 * i};
+        product(b,
+                &(Case){.in = HIDDEN, .out = INNER, .backward = i % 3 == 1, .weights = i % 3 == 2});
+    }
+    b->batch = NULL;
+    return (clock_seconds() - start) / COUNTS;
+}
+
+int main(int argc, char **argv) {
+    Error error;
+    Device *device = device_open(DEVICE_CUDA, &error);
+    if (!device) {
+        printf("skipped: %s\n", error.message);
+        return EXIT_DONE;
+    }
+    puts(device->name);
+    device->workspace = allocate(device, device_workspace_bytes(DEVICE_CUDA));
+    Bench b = {.device = device, .filter = argc > 1 ? argv[1] : "", .type = DTYPE_F16};
+    for (DType type = DTYPE_F32; type <= DTYPE_BF16; type++)
+        b.inputs[type] = random_ring(device, type);
+    b.outputs = random_ring(device, DTYPE_F32);
+    b.total = upload(device, NEW(double, 1), sizeof(double));
+
+    const Batch full = batch_new(device, 32, 384, 0), ragged = batch_new(device, 32, 172, 110);
+    time_batch(&b, "BERT-large", &full, BERT);
+    time_batch(&b, "BERT-large", &ragged, BERT);
+    if (strstr("product", b.filter)) {
+        const double cold = time_queueing(&b, 4800), miss = time_queueing(&b, 4801);
+        printf("The host's time a product: %.1f us for a known shape, %.1f for a new one, %.1f "
+               "while kernels still load\n",
+               time_queueing(&b, 4801) * 1e6, miss * 1e6, cold * 1e6);
+    }
+
+    const Batch sources = batch_new(device, 16, 512, 0), targets = batch_new(device, 16, 128, 0);
+    b.type = DTYPE_BF16;
+    b.t5 = true;
+    b.encoded = &sources;
+    time_batch(&b, "T5-large's encoder", &sources, ENCODER);
+    time_batch(&b, "T5-large's decoder", &targets, DECODER);
+    device_close(device); /* its memory goes with the process */
+    return EXIT_DONE;
+}
