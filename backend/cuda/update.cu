@@ -75,7 +75,9 @@ DEVICE_FN void add_squares(Lanes *lanes, Quad quad) {
         lanes->at[k] += square64(quad.at[k]);
 }
 
-template <typename T> __global__ static void square_sums_kernel(SquareSums op) {
+/* The bounds grant the registers that a batch of loads needs. */
+template <typename T>
+__global__ static void __launch_bounds__(THREADS, 4) square_sums_kernel(SquareSums op) {
     enum { BATCH = 8 }; /* loads in flight: a span has only a few blocks for each multiprocessor */
     const Chunk chunk = op.run.chunks[blockIdx.x];
     const int64_t start = chunk.offset - op.run.origin;
