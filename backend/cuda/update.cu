@@ -1,7 +1,8 @@
 /* The optimizers' kernels. A thread takes a quad, four neighbouring elements, so that a block
  * takes one element for each of the lanes in which backend/update_math.h makes its sums. */
-#include "backend/cuda/elements.cuh"
+#include <string.h>
 
+#include "backend/cuda/elements.cuh"
 #include "backend/update_math.h"
 
 enum {
@@ -30,10 +31,22 @@ template <typename T> DEVICE_FN Quad load_quad(const void *array, int64_t at, in
     return quad;
 }
 
+/* Through an intrinsic, as nvcc splits a plain store in these loops into four. */
+template <typename Word, typename P> DEVICE_FN void store_word(void *to, P pack) {
+    Word word;
+    memcpy(&word, &pack, sizeof word);
+    __stwb((Word *)to, word);
+}
+
 template <typename T>
 DEVICE_FN void store_quad(void *array, int64_t at, int left, bool wide, Quad quad) {
-    if (wide)
-        return store_floats<T, QUAD>(array, at, quad);
+    if (wide) {
+        if constexpr (sizeof(T) == 2)
+            store_word<uint2>((T *)array + at, narrow<T>(quad));
+        else
+            store_word<uint4>((T *)array + at, quad);
+        return;
+    }
 #pragma unroll
     for (int k = 0; k < QUAD; k++)
         if (k < left)
