@@ -38,12 +38,13 @@ static Layout lay_out(const Batch *batch, bool cached, Attention *op) {
 }
 
 /* Tensor cores take probabilities and score gradients in 16 bits, and their backward pass reads
- * the rounded output. Each of these costs about 0.4 roundoffs in the 2-norm. A single element's
- * error follows its terms, which are near 1 in a short sequence even where they cancel. */
+ * the rounded output. Those roundings alone, put into the fp64 reference, cost up to 1.1 roundoffs
+ * in the 2-norm (1.7 for dbias, whose terms cancel), and 8 in the worst element: a query with one
+ * key has terms near 1 and a gradient of 0. */
 static Operand result(const Trial *trial, const Attention *op, Operand operand) {
     if (trial->subject->kind == DEVICE_CUDA && op->type != DTYPE_F32) {
-        operand.noise = 8 * roundoff(op->type);
-        operand.whole_noise = 2 * roundoff(op->type);
+        operand.noise = 12 * roundoff(op->type);
+        operand.whole_noise = (operand.type == DTYPE_F32 ? 3 : 2) * roundoff(op->type);
     }
     return operand;
 }
