@@ -72,7 +72,7 @@ static void decoder_open(Decoder *d, const Generator *generator, const BatchShap
     Arena *arena = generator->arena;
     int layers = model->architecture.decoder_layers;
     int64_t rows = (int64_t)shape->sequences * search.beams, cached = rows * search.max_tokens;
-    ASSERT(rows > 0 && cached > 0 && cached <= INT32_MAX);
+    ASSERT(search.beams > 0 && search.max_tokens > 0 && cached <= INT32_MAX);
 
     *d = (Decoder){.generator = generator, .rows = (int32_t)rows, .floor = arena->top};
     d->device = push_board(arena, model, search, shape);
@@ -217,14 +217,12 @@ static bool advance(Decoder *d, Search *searches) {
             parents[beam] = first + (search->done ? beam : parents[beam]);
         open |= !search->done;
     }
-    return open;
+    return d->generator->any_rank ? d->generator->any_rank(d->generator->context, open) : open;
 }
 
 void generate(const Generator *generator, const Example *examples, int32_t count, int32_t *ids,
               int32_t *lengths) {
     const Model *model = generator->model;
-    if (count == 0)
-        return;
     Example *sources = NEW(Example, count);
     Search *searches = NEW(Search, count);
     for (int32_t i = 0; i < count; i++) {
@@ -237,10 +235,11 @@ void generate(const Generator *generator, const Example *examples, int32_t count
     decoder_open(&decoder, generator, &shape);
     send_sources(&decoder, sources);
     encode(&decoder);
-    int32_t step = 0;
-    do
-        exchange(&decoder, step++);
-    while (advance(&decoder, searches));
+    for (int32_t step = 0; step < generator->search.max_tokens; step++) {
+        exchange(&decoder, step);
+        if (!advance(&decoder, searches))
+            break;
+    }
     decoder_close(&decoder);
 
     for (int32_t i = 0; i < count; i++) {

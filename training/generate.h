@@ -14,6 +14,8 @@ typedef struct {
     const Model *model;
     Arena *arena;
     WalkFn *walk;
+    /* Optional, for ranks that must walk in step: returns whether any of them has more to do. */
+    bool (*any_rank)(void *context, bool has_more);
     void *context;
     SearchOptions search;
     void *staging; /* pinned host memory, of generate_staging_bytes */
@@ -27,6 +29,7 @@ int64_t generate_staging_bytes(const Model *model, SearchOptions search, int32_t
 void generate_rehearse(const Generator *generator, int32_t sequences, int32_t length);
 
 /* Row i of `ids`, which is [count, search.max_tokens], gets lengths[i] tokens: what follows the
- * start token, with the end token if it was reached. The examples' targets are not read. */
+ * start token, with the end token if it was reached. The examples' targets are not read.
+ * `count` may be 0. */
 void generate(const Generator *generator, const Example *examples, int32_t count, int32_t *ids,
               int32_t *lengths);

@@ -1,0 +1,251 @@
+#include "tests/support/model_rig.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "tests/support/check.h"
+
+/* No size is a multiple of 8, so every gap and ragged edge is there. */
+#define ENCODER(type, more)                                                             \
+    "{\"model_type\": \"" type "\", \"vocab_size\": 29, \"hidden_size\": 12, "          \
+    "\"intermediate_size\": 20, \"num_attention_heads\": 2, \"num_hidden_layers\": 2, " \
+    "\"max_position_embeddings\": 14, \"initializer_range\": 0.3, " more "}"
+#define T5(type, more)                                                                   \
+    "{\"model_type\": \"" type "\", \"vocab_size\": 29, \"d_model\": 12, \"d_ff\": 20, " \
+    "\"num_heads\": 3, \"d_kv\": 6, \"num_layers\": 1, \"num_decoder_layers\": 2, "      \
+    "\"relative_attention_num_buckets\": 8, \"relative_attention_max_distance\": 9, " more "}"
+
+const char RIG_BERT[] = ENCODER("bert", "\"num_labels\": 3");
+const char RIG_ROBERTA[] = ENCODER("roberta", "\"num_labels\": 3, \"type_vocab_size\": 1");
+const char RIG_T5[] = T5("t5", "\"feed_forward_proj\": \"relu\"");
+const char RIG_GATED_T5[] =
+    T5("t5", "\"feed_forward_proj\": \"gated-gelu\", \"tie_word_embeddings\": false");
+
+static const char REGRESSOR[] = ENCODER("xlm-roberta", "\"num_labels\": 1");
+static const char ELECTRA[] = ENCODER("electra", "\"embedding_size\": 18");
+static const char MT5[] = T5("mt5", "\"feed_forward_proj\": \"silu\"");
+static const char DISTILBERT[] =
+    "{\"model_type\": \"distilbert\", \"vocab_size\": 29, \"dim\": 12, \"hidden_dim\": 20, "
+    "\"n_heads\": 2, \"n_layers\": 1, \"max_position_embeddings\": 11, \"initializer_range\": 0.3}";
+
+const Subject RIG_SUBJECTS[] = {
+    {RIG_BERT, TASK_QA},
+    {RIG_BERT, TASK_MLM},
+    {RIG_BERT, TASK_CLASSIFICATION},
+    {DISTILBERT, TASK_QA},
+    {DISTILBERT, TASK_MLM},
+    {DISTILBERT, TASK_CLASSIFICATION},
+    {RIG_ROBERTA, TASK_QA},
+    {RIG_ROBERTA, TASK_MLM},
+    {RIG_ROBERTA, TASK_CLASSIFICATION},
+    {ELECTRA, TASK_QA},
+    {ELECTRA, TASK_MLM},
+    {ELECTRA, TASK_CLASSIFICATION},
+    {REGRESSOR, TASK_CLASSIFICATION},
+    {RIG_T5, TASK_SEQ2SEQ},
+    {RIG_GATED_T5, TASK_QA},
+    {MT5, TASK_SPAN_CORRUPTION},
+};
+const int RIG_SUBJECT_COUNT = COUNT_OF(RIG_SUBJECTS);
+
+static int64_t span_bytes(const Model *model, int span) {
+    return model->spans[span].count * dtype_size(model->type);
+}
+
+static void load_span(ModelRig *rig, const WeightSource *source, int s) {
+    const Span *span = &rig->model->spans[s];
+    float *values = NEW(float, span->count);
+    for (int t = 0; t < span->tensor_count; t++) {
+        const Tensor *tensor = &span->tensors[t];
+        float *at = values + tensor->offset;
+        CHECK_OK(source_read(source, s, t, 0, tensor->rows * tensor->columns, at, &test_error));
+        for (int64_t i = 0; tensor->vector && i < tensor->columns; i++)
+            at[i] +=
+                (float)(random_unit(random_at((uint64_t)s, (uint64_t)(at + i - values))) - 0.5);
+    }
+    dtype_from_floats(rig->model->type, values, rig->weights[s], span->count);
+    free(values);
+}
+
+static void make_examples(ModelRig *rig) {
+    static const int32_t LENGTHS[RIG_EXAMPLES] = {7, RIG_LONGEST, 3};
+    static const int32_t TARGETS[RIG_EXAMPLES] = {4, RIG_LONGEST_TARGET, 1};
+    const Architecture *a = &rig->model->architecture;
+    for (int e = 0; e < RIG_EXAMPLES; e++) {
+        for (int i = 0; i < RIG_LONGEST; i++) {
+            rig->ids[e][i] = 2 + (i * i + 5 * e) % (a->vocabulary - 2); /* never a padding id */
+            rig->types[e][i] = a->token_types > 1 && i > 3;
+        }
+        for (int i = 0; i < RIG_LONGEST_TARGET; i++) {
+            rig->targets[e][i] = a->vocabulary - 1 - 3 * i - e;
+            rig->masked[e][i] = 2 * i;
+        }
+        rig->examples[e] = (Example){.length = LENGTHS[e],
+                                     .ids = rig->ids[e],
+                                     .types = rig->types[e],
+                                     .target_length = TARGETS[e],
+                                     .targets = rig->targets[e],
+                                     .masked = rig->masked[e],
+                                     .start = 1,
+                                     .end = LENGTHS[e] - 1,
+                                     .label = e % 2,
+                                     .value = (float)e - 0.5f,
+                                     .key = random_at(1, (uint64_t)e)};
+    }
+}
+
+ModelRig *model_rig_new(Subject subject, DType type) {
+    ModelRig *rig = NEW(ModelRig, 1);
+    CHECK_OK(rig->device = device_open(DEVICE_CPU, &test_error));
+    CHECK_OK(rig->folder =
+                 model_folder_open(NULL, test_write("config.json", subject.config), &test_error));
+    CHECK_OK(rig->model =
+                 model_new(&rig->folder->architecture, subject.task, type, 0.1f, &test_error));
+    rig->arena = (Arena){.base = rig->device->backend->allocate(rig->device, MIB), .capacity = MIB};
+    rig->loss_weight = 1;
+    CHECK(rig->arena.base);
+
+    WeightSource *source = source_open(rig->folder, rig->model, (SourceOptions){0}, &test_error);
+    CHECK_OK(source);
+    rig->weights = NEW(void *, rig->model->span_count);
+    rig->gradients = NEW(void *, rig->model->span_count);
+    for (int s = 0; s < rig->model->span_count; s++) {
+        rig->weights[s] = xmalloc((size_t)span_bytes(rig->model, s));
+        rig->gradients[s] = xmalloc((size_t)span_bytes(rig->model, s));
+        load_span(rig, source, s);
+    }
+    source_close(source);
+    make_examples(rig);
+    return rig;
+}
+
+void model_rig_free(ModelRig *rig) {
+    for (int s = 0; s < rig->model->span_count; s++) {
+        free(rig->weights[s]);
+        free(rig->gradients[s]);
+    }
+    free((void *)rig->weights);
+    free((void *)rig->gradients);
+    rig->device->backend->release(rig->device, rig->arena.base);
+    device_close(rig->device);
+    model_free(rig->model);
+    model_folder_close(rig->folder);
+    free(rig);
+}
+
+/* All bits set is NaN in each type. */
+static void poison(const Pass *pass, void *block, int64_t bytes) {
+    device_finish(pass->device);
+    memset(block, 0xff, (size_t)bytes);
+}
+
+/* Pops to `height`, and spoils what was above it. */
+static void forget_above(const Pass *pass, int64_t height) {
+    Arena *arena = pass->arena;
+    poison(pass, bytes_after(arena->base, height), max64(arena->peak - height, 0));
+    arena->top = height;
+}
+
+static int64_t output_bytes(const Pass *pass, int unit) {
+    return pass->model->units[unit].output_bytes(pass->model, &pass->batch->shape);
+}
+
+static void aim(const ModelRig *rig, Pass *pass, const Unit *unit) {
+    pass->tied = rig->model->tied_span < 0 ? NULL : rig->weights[rig->model->tied_span];
+    pass->weights = rig->weights[unit->span];
+    pass->gradients = rig->gradients[unit->span];
+}
+
+const void *model_rig_walk(void *context, Pass *pass, int first, int end) {
+    for (int i = first; i < end; i++) {
+        const Unit *unit = &pass->model->units[i];
+        aim(context, pass, unit);
+        pass->output = arena_push(pass->arena, output_bytes(pass, i));
+        int64_t height = pass->arena->top;
+        unit->forward(unit, pass);
+        pass->arena->top = height;
+        pass->input = pass->output;
+    }
+    return pass->output;
+}
+
+static void *push_zeroed(const Pass *pass, int64_t bytes) {
+    void *block = arena_push(pass->arena, bytes);
+    device_zero(pass->device, block, bytes);
+    return block;
+}
+
+/* Runs the unit and all above it, forward and then backward. */
+static void train_from(ModelRig *rig, Pass pass, int index, bool recompute) {
+    const Unit *unit = &rig->model->units[index];
+    bool is_head = index == rig->model->unit_count - 1;
+    aim(rig, &pass, unit);
+    pass.output = is_head ? NULL : arena_push(pass.arena, output_bytes(&pass, index));
+    int64_t height = pass.arena->top;
+
+    unit->forward(unit, &pass);
+    forget_above(&pass, recompute ? height : pass.arena->top);
+    if (!is_head) {
+        Pass next = pass;
+        next.input = pass.output;
+        train_from(rig, next, index + 1, recompute);
+        poison(&pass, pass.output, output_bytes(&pass, index));
+    }
+
+    pass.output = NULL;
+    if (recompute) {
+        forget_above(&pass, height);
+        unit->forward(unit, &pass);
+    }
+    poison(&pass, pass.gradients, span_bytes(rig->model, unit->span));
+    pass.arena->top = height;
+    unit->backward(unit, &pass);
+}
+
+static void train(ModelRig *rig, Pass pass, bool recompute) {
+    const Model *model = rig->model;
+    int64_t flow = 0, tied = model->tied_span < 0 ? 0 : model->spans[model->tied_span].count;
+    for (int i = 0; i < model->unit_count - 1; i++)
+        flow = max64(flow, output_bytes(&pass, i));
+
+    pass.training = true;
+    pass.loss_weight = rig->loss_weight;
+    pass.flow = arena_push(pass.arena, flow);
+    pass.shared_gradients =
+        push_zeroed(&pass, model_shared_gradient_bytes(model, &pass.batch->shape));
+    pass.tied_gradients = push_zeroed(&pass, tied * dtype_size(DTYPE_F32));
+    train_from(rig, pass, 0, recompute);
+    device_finish(rig->device);
+    if (tied > 0)
+        dtype_from_floats(model->type, pass.tied_gradients, rig->gradients[model->tied_span], tied);
+}
+
+double model_rig_run(ModelRig *rig, RigMode mode, const Example *examples, int32_t count) {
+    const Model *model = rig->model;
+    BatchShape shape = batch_measure(model, examples, count);
+    Pass pass = {.device = rig->device, .model = model, .arena = &rig->arena};
+    forget_above(&pass, 0);
+
+    void *blob = arena_push(&rig->arena, batch_bytes(model, &shape));
+    batch_pack(model, examples, &shape, blob);
+    Batch batch = batch_view(model, &shape, blob);
+    pass.batch = &batch;
+    pass.loss = push_zeroed(&pass, sizeof(double));
+    pass.shared = arena_push(&rig->arena, model_shared_bytes(model, &shape));
+
+    if (mode == RIG_EVALUATE)
+        model_rig_walk(rig, &pass, 0, model->unit_count);
+    else
+        train(rig, pass, mode == RIG_RECOMPUTE);
+    device_finish(rig->device);
+    rig->arena.top = 0;
+    return *pass.loss;
+}
+
+const Tensor *model_rig_tensor(const ModelRig *rig, const char *name, int *span) {
+    for (*span = 0; *span < rig->model->span_count; ++*span)
+        for (int t = 0; t < rig->model->spans[*span].tensor_count; t++)
+            if (strcmp(rig->model->spans[*span].tensors[t].name, name) == 0)
+                return &rig->model->spans[*span].tensors[t];
+    FAIL("no tensor %s", name);
+}

@@ -1,0 +1,312 @@
+/* Each family and head against its own loss, and against the contract of model/model.h. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/dry.h"
+#include "base/alloc.h"
+#include "tests/support/check.h"
+#include "tests/support/model_rig.h"
+
+#define EACH_SUBJECT(subject)                                                               \
+    for (const Subject *subject = RIG_SUBJECTS; subject < RIG_SUBJECTS + RIG_SUBJECT_COUNT; \
+         subject++)
+
+static double run(ModelRig *rig, RigMode mode) {
+    return model_rig_run(rig, mode, rig->examples, RIG_EXAMPLES);
+}
+
+/* Every tensor's gradient, end to end with no gaps. The caller frees it. */
+static float *copy_gradients(const ModelRig *rig) {
+    const Model *model = rig->model;
+    float *all = NEW(float, model_parameters(model)), *to = all;
+    for (int s = 0; s < model->span_count; s++)
+        for (int t = 0; t < model->spans[s].tensor_count; t++) {
+            const Tensor *tensor = &model->spans[s].tensors[t];
+            int64_t count = tensor->rows * tensor->columns;
+            dtype_to_floats(model->type, dtype_at(model->type, rig->gradients[s], tensor->offset),
+                            to, count);
+            to += count;
+        }
+    return all;
+}
+
+static double norm(const float *values, int64_t count) {
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        squares += (double)values[i] * values[i];
+    return sqrt(squares);
+}
+
+/* |got - want| / |want|. Frees both. */
+static double difference(const ModelRig *rig, float *got, float *want) {
+    int64_t count = model_parameters(rig->model);
+    for (int64_t i = 0; i < count; i++)
+        got[i] -= want[i];
+    double result = norm(got, count) / norm(want, count);
+    free(got);
+    free(want);
+    return result;
+}
+
+static double loss_along(ModelRig *rig, float *weights, const float *direction, int64_t count,
+                         double step) {
+    float *before = memcpy(NEW(float, count), weights, (size_t)count * sizeof(float));
+    for (int64_t i = 0; i < count; i++)
+        weights[i] += (float)(step * direction[i]);
+    double loss = run(rig, RIG_TRAIN);
+    memcpy(weights, before, (size_t)count * sizeof(float));
+    free(before);
+    return loss;
+}
+
+/* The direction is half the gradient's own, so that the slope stands clear of rounding, and half
+ * random, so that a missing part of the gradient shows. */
+static void check_slope(ModelRig *rig, const Tensor *tensor, float *weights,
+                        const float *gradient) {
+    const double STEP = 4e-3;
+    int64_t count = tensor->rows * tensor->columns;
+    double length = norm(gradient, count), claimed = 0;
+    float *direction = NEW(float, count);
+    for (int64_t i = 0; i < count; i++) {
+        double sign = random_at((uint64_t)tensor->offset, (uint64_t)i) & 1 ? 1 : -1;
+        direction[i] = (float)(gradient[i] / (length + 1e-9) + sign / sqrt((double)count)) / 2;
+        claimed += (double)direction[i] * gradient[i];
+    }
+    double measured = (loss_along(rig, weights, direction, count, STEP) -
+                       loss_along(rig, weights, direction, count, -STEP)) /
+                      (2 * STEP);
+    free(direction);
+    if (!(fabs(measured - claimed) <= 0.01 * length + 2e-3))
+        FAIL("%s, task %d: the slope is %g, and backward says %g", tensor->name, rig->model->task,
+             measured, claimed);
+}
+
+TEST(gradients_match_finite_differences_with_dropout) {
+    EACH_SUBJECT(subject) {
+        ModelRig *rig = model_rig_new(*subject, DTYPE_F32);
+        CHECK(fabs(run(rig, RIG_EVALUATE) - run(rig, RIG_TRAIN)) > 1e-3); /* dropout is on */
+        float *gradients = copy_gradients(rig);
+        const float *gradient = gradients;
+        for (int s = 0; s < rig->model->span_count; s++)
+            for (int t = 0; t < rig->model->spans[s].tensor_count; t++) {
+                const Tensor *tensor = &rig->model->spans[s].tensors[t];
+                check_slope(rig, tensor, (float *)rig->weights[s] + tensor->offset, gradient);
+                gradient += tensor->rows * tensor->columns;
+            }
+        free(gradients);
+        model_rig_free(rig);
+    }
+}
+
+TEST(running_forward_again_changes_no_bit) {
+    for (DType type = DTYPE_F32; type <= DTYPE_BF16; type++)
+        EACH_SUBJECT(subject) {
+            ModelRig *rig = model_rig_new(*subject, type);
+            double loss = run(rig, RIG_TRAIN);
+            float *kept = copy_gradients(rig);
+            CHECK(run(rig, RIG_RECOMPUTE) == loss);
+            CHECK(difference(rig, copy_gradients(rig), kept) == 0);
+            model_rig_free(rig);
+        }
+}
+
+TEST(evaluation_is_training_without_dropout) {
+    EACH_SUBJECT(subject) {
+        ModelRig *rig = model_rig_new(*subject, DTYPE_F32);
+        double loss = run(rig, RIG_EVALUATE);
+        architecture_set_dropout(&rig->model->architecture, 0);
+        CHECK_NEAR(run(rig, RIG_TRAIN), loss, 1e-6 * loss);
+        model_rig_free(rig);
+    }
+}
+
+TEST(an_example_does_not_depend_on_its_batch) {
+    EACH_SUBJECT(subject) {
+        ModelRig *rig = model_rig_new(*subject, DTYPE_F32);
+        int64_t count = model_parameters(rig->model);
+        float *sum = NEW(float, count);
+        double loss = 0;
+        for (int e = 0; e < RIG_EXAMPLES; e++) {
+            loss += model_rig_run(rig, RIG_TRAIN, &rig->examples[e], 1);
+            float *part = copy_gradients(rig);
+            for (int64_t i = 0; i < count; i++)
+                sum[i] += part[i];
+            free(part);
+        }
+        CHECK_NEAR(run(rig, RIG_TRAIN), loss, 1e-5 * loss);
+        CHECK_NEAR(difference(rig, copy_gradients(rig), sum), 0, 1e-5);
+        model_rig_free(rig);
+    }
+}
+
+static void check_adds_nothing(ModelRig *rig, int32_t count) {
+    CHECK_INT(batch_measure(rig->model, rig->examples, count).labels, 0);
+    CHECK(model_rig_run(rig, RIG_EVALUATE, rig->examples, count) == 0);
+    CHECK(model_rig_run(rig, RIG_TRAIN, rig->examples, count) == 0);
+    float *gradients = copy_gradients(rig);
+    CHECK(norm(gradients, model_parameters(rig->model)) == 0);
+    free(gradients);
+}
+
+TEST(a_batch_with_no_labels_adds_zero) {
+    EACH_SUBJECT(subject) {
+        ModelRig *rig = model_rig_new(*subject, DTYPE_F32);
+        const Model *model = rig->model;
+        check_adds_nothing(rig, 0);
+        for (int e = 0; e < RIG_EXAMPLES; e++) {
+            rig->examples[e].target_length = 0;
+            rig->examples[e].label = -1;
+        }
+        bool spans = model->task == TASK_QA && !is_encoder_decoder(&model->architecture);
+        if (!spans && !model->architecture.regression)
+            check_adds_nothing(rig, RIG_EXAMPLES);
+        model_rig_free(rig);
+    }
+}
+
+TEST(logits_in_chunks_give_the_same_gradients) {
+    const Subject SUBJECTS[] = {
+        {RIG_BERT, TASK_MLM}, {RIG_T5, TASK_SEQ2SEQ}, {RIG_GATED_T5, TASK_SEQ2SEQ}};
+    for (int i = 0; i < COUNT_OF(SUBJECTS); i++) {
+        ModelRig *rig = model_rig_new(SUBJECTS[i], DTYPE_F32);
+        double loss = run(rig, RIG_TRAIN), evaluated = run(rig, RIG_EVALUATE);
+        float *whole = copy_gradients(rig);
+        rig->model->logit_bytes = 1; /* which leaves 8 rows, of the batch's 10 */
+        CHECK_NEAR(run(rig, RIG_EVALUATE), evaluated, 1e-6 * evaluated);
+        CHECK_NEAR(run(rig, RIG_TRAIN), loss, 1e-6 * loss);
+        CHECK_NEAR(difference(rig, copy_gradients(rig), whole), 0, 1e-5);
+        model_rig_free(rig);
+    }
+}
+
+static void scale_tensor(ModelRig *rig, const char *name, float factor) {
+    int span;
+    const Tensor *tensor = model_rig_tensor(rig, name, &span);
+    DType type = rig->model->type;
+    for (int64_t i = 0; i < tensor->rows * tensor->columns; i++) {
+        void *element = dtype_at(type, rig->weights[span], tensor->offset + i);
+        float value;
+        dtype_to_floats(type, element, &value, 1);
+        value *= factor;
+        dtype_from_floats(type, &value, element, 1);
+    }
+}
+
+/* The hidden state reaches several hundred thousand, and the stream as much again. */
+static ModelRig *huge_t5(const char *config, DType type) {
+    ModelRig *rig = model_rig_new((Subject){config, TASK_SEQ2SEQ}, type);
+    if (rig->model->architecture.gated) {
+        scale_tensor(rig, "encoder.block.0.layer.1.DenseReluDense.wi_0.weight", 256);
+        scale_tensor(rig, "encoder.block.0.layer.1.DenseReluDense.wi_1.weight", 256);
+    } else {
+        scale_tensor(rig, "encoder.block.0.layer.1.layer_norm.weight", 256);
+        scale_tensor(rig, "encoder.block.0.layer.1.DenseReluDense.wi.weight", 256);
+    }
+    rig->loss_weight = 256;
+    return rig;
+}
+
+TEST(t5_trains_in_fp16_with_activations_past_its_range) {
+    const char *CONFIGS[] = {RIG_T5, RIG_GATED_T5};
+    for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
+        ModelRig *wide = huge_t5(CONFIGS[i], DTYPE_F32), *half = huge_t5(CONFIGS[i], DTYPE_F16);
+        double loss = run(wide, RIG_TRAIN);
+        CHECK_NEAR(run(half, RIG_TRAIN), loss, 0.002 * loss);
+        CHECK_NEAR(difference(wide, copy_gradients(half), copy_gradients(wide)), 0, 0.02);
+        model_rig_free(wide);
+        model_rig_free(half);
+    }
+}
+
+TEST(padding_takes_no_gradient) {
+    ModelRig *rig = model_rig_new((Subject){RIG_ROBERTA, TASK_QA}, DTYPE_F32);
+    const char *TABLES[] = {"roberta.embeddings.word_embeddings.weight",
+                            "roberta.embeddings.position_embeddings.weight"};
+    int32_t pad = rig->model->architecture.pad_id;
+    rig->ids[0][2] = pad;
+    run(rig, RIG_TRAIN);
+    for (int i = 0; i < COUNT_OF(TABLES); i++) {
+        int span;
+        const Tensor *table = model_rig_tensor(rig, TABLES[i], &span);
+        const float *row = (float *)rig->gradients[span] + table->offset + pad * table->columns;
+        CHECK(norm(row, table->columns) == 0);
+        CHECK(norm(row + table->columns, table->columns) > 0);
+    }
+    model_rig_free(rig);
+}
+
+/* The most that a unit pushes, on a device and an arena with nothing behind them. */
+static int64_t dry_height(const Model *model, const Unit *unit, BatchShape shape) {
+    Device device = device_dry(DEVICE_CUDA);
+    Arena arena = arena_dry();
+    void *any = arena.base;
+    Batch batch = batch_view(model, &shape, any);
+    Pass pass = {&device, model, &batch, &arena, true, any, any, any,
+                 any,     any,   any,    any,    any,  any, any, 1};
+    unit->forward(unit, &pass);
+    arena.top = 0;
+    unit->backward(unit, &pass);
+    return arena.peak;
+}
+
+static int64_t dry_bytes(const Model *model, const Unit *unit, BatchShape shape) {
+    return dry_height(model, unit, shape) + unit->output_bytes(model, &shape) +
+           batch_bytes(model, &shape) + model_shared_bytes(model, &shape) +
+           model_shared_gradient_bytes(model, &shape);
+}
+
+TEST(bytes_never_fall_as_a_shape_grows) {
+    EACH_SUBJECT(subject) {
+        ModelRig *rig = model_rig_new(*subject, DTYPE_F16);
+        const Model *model = rig->model;
+        rig->model->logit_bytes = 64 * KIB;
+        for (uint64_t trial = 0; trial < 50; trial++) {
+            int32_t small[3], large[3];
+            for (uint64_t i = 0; i < 3; i++) {
+                small[i] = 1 + (int32_t)random_below(random_at(trial, i), 150);
+                large[i] = small[i] + (int32_t)random_below(random_at(trial, i + 3), 3);
+            }
+            for (const Unit *unit = model->units; unit < model->units + model->unit_count; unit++)
+                CHECK(dry_bytes(model, unit, batch_longest(model, small[0], small[1], small[2])) <=
+                      dry_bytes(model, unit, batch_longest(model, large[0], large[1], large[2])));
+        }
+        model_rig_free(rig);
+    }
+}
+
+static Model *model_of(const char *config, TaskKind task) {
+    ModelFolder *folder = model_folder_open(NULL, test_write("config.json", config), &test_error);
+    CHECK_OK(folder);
+    Model *model = model_new(&folder->architecture, task, DTYPE_F16, 0, &test_error);
+    model_folder_close(folder);
+    return model;
+}
+
+TEST(bert_large_has_its_known_size) {
+    Model *model = model_of("{\"model_type\": \"bert\", \"hidden_size\": 1024, "
+                            "\"intermediate_size\": 4096, \"num_attention_heads\": 16, "
+                            "\"num_hidden_layers\": 24}",
+                            TASK_QA);
+    BatchShape shape = batch_longest(model, 32, 384, 0);
+    CHECK_INT(model_parameters(model), 334094338);
+    CHECK_INT(dry_height(model, &model->units[1], shape) / shape.tokens / KIB, 32);
+    CHECK_NEAR(model_flops(model, &shape), 12288.0 * 24 * 6 * (12 * 1024 + 2 * 384) * 1024, 1);
+    model_free(model);
+}
+
+TEST(logits_stay_bounded_past_two_billion_elements) {
+    Model *model = model_of("{\"model_type\": \"t5\"}", TASK_SEQ2SEQ);
+    BatchShape shape = batch_longest(model, 670, 100, 100);
+    int64_t features = shape.target_tokens * (512 * 2 + 8);
+    CHECK_INT(model_parameters(model), 60506624);
+    CHECK(dry_height(model, &model->units[model->unit_count - 1], shape) <= features + 192 * MIB);
+    model_free(model);
+}
+
+TEST(a_task_that_the_model_cannot_do_is_refused) {
+    CHECK_REJECTS(model_of(RIG_BERT, TASK_SEQ2SEQ), "a bert model has no decoder");
+    CHECK_REJECTS(model_of(RIG_T5, TASK_MLM), "use span_corruption");
+    CHECK_REJECTS(model_of(RIG_T5, TASK_CLASSIFICATION), "use seq2seq");
+    CHECK_REJECTS(model_of("{\"model_type\": \"bert\", \"tie_word_embeddings\": false}", TASK_MLM),
+                  "tie_word_embeddings");
+}
