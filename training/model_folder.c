@@ -78,8 +78,6 @@ static bool check_tying(ModelFolder *folder, Error *error) {
     const FamilyTraits *family = family_traits(architecture->family);
     const StoredTensor *words = find_respelt(folder, weight_of(family->words).text);
     const StoredTensor *output = find_respelt(folder, weight_of(family->output).text);
-    if (!output)
-        architecture->tied_output = true;
     if (!output || !words || !architecture->tied_output)
         return true;
     return compare_tensors(words, output, &architecture->tied_output, error);

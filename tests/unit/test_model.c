@@ -210,9 +210,12 @@ TEST(t5_trains_in_fp16_with_activations_past_its_range) {
     const char *CONFIGS[] = {RIG_T5, RIG_GATED_T5};
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
         ModelRig *wide = huge_t5(CONFIGS[i], DTYPE_F32), *half = huge_t5(CONFIGS[i], DTYPE_F16);
+        for (int s = 0; s < wide->model->span_count; s++) /* so that only the arithmetic differs */
+            dtype_to_floats(DTYPE_F16, half->weights[s], wide->weights[s],
+                            wide->model->spans[s].count);
         double loss = run(wide, RIG_TRAIN);
         CHECK_NEAR(run(half, RIG_TRAIN), loss, 0.002 * loss);
-        CHECK_NEAR(difference(wide, copy_gradients(half), copy_gradients(wide)), 0, 0.02);
+        CHECK_NEAR(difference(wide, copy_gradients(half), copy_gradients(wide)), 0, 0.01);
         model_rig_free(wide);
         model_rig_free(half);
     }
