@@ -206,16 +206,24 @@ static ModelRig *huge_t5(const char *config, DType type) {
     return rig;
 }
 
+/* Rounding can tip a ReLU over its corner, which moves a tiny model's gradient by a few percent.
+ * So every mask must come near, and most of them close. */
 TEST(t5_trains_in_fp16_with_activations_past_its_range) {
+    enum { MASKS = 5 };
     const char *CONFIGS[] = {RIG_T5, RIG_GATED_T5};
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
         ModelRig *wide = huge_t5(CONFIGS[i], DTYPE_F32), *half = huge_t5(CONFIGS[i], DTYPE_F16);
-        for (int s = 0; s < wide->model->span_count; s++) /* so that only the arithmetic differs */
-            dtype_to_floats(DTYPE_F16, half->weights[s], wide->weights[s],
-                            wide->model->spans[s].count);
-        double loss = run(wide, RIG_TRAIN);
-        CHECK_NEAR(run(half, RIG_TRAIN), loss, 0.002 * loss);
-        CHECK_NEAR(difference(wide, copy_gradients(half), copy_gradients(wide)), 0, 0.01);
+        int close = 0;
+        for (int mask = 0; mask < MASKS; mask++) {
+            double loss = run(wide, RIG_TRAIN);
+            CHECK_NEAR(run(half, RIG_TRAIN), loss, 0.002 * loss);
+            double error = difference(wide, copy_gradients(half), copy_gradients(wide));
+            CHECK_NEAR(error, 0, 0.1);
+            close += error < 0.005;
+            for (int e = 0; e < RIG_EXAMPLES; e++)
+                wide->examples[e].key = ++half->examples[e].key;
+        }
+        CHECK(close > MASKS / 2);
         model_rig_free(wide);
         model_rig_free(half);
     }
