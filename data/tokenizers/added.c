@@ -1,7 +1,6 @@
 /* Added tokens: strings, such as [MASK], that become one token wherever they stand in a text. */
 #include <string.h>
 
-#include "base/log.h"
 #include "data/tokenizers/load.h"
 
 Added *added_find(Tokenizer *tokenizer, const char *text) {
@@ -94,7 +93,7 @@ static bool build_matcher(Loader *loader, Matcher *matcher, bool normalized) {
             encoder.source = added->key;
             encoder.length = 0;
             tokenizer->family->algorithm->normalize(tokenizer, &encoder, 0, pattern.length);
-            pattern = encoder_slice(&encoder, 0, encoder.length);
+            pattern = encoder.length ? encoder_slice(&encoder, 0, encoder.length) : SLICE("");
         }
         ok = pieces_set(&patterns, i, pattern, loader->error);
         if (pattern.length)

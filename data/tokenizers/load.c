@@ -31,8 +31,9 @@ static bool matches(const char *pattern, const char *text) {
 /* The file to read, which the caller frees, or NULL. */
 static char *find_file(const char *path, const Format **format) {
     bool in_folder = folder_exists(path);
+    const char *slash = *basename(path) ? "/" : "";
     for (*format = FORMATS; *format < FORMATS + COUNT_OF(FORMATS); ++*format) {
-        char *file = in_folder ? xformat("%s/%s", path, (*format)->name) : xstrdup(path);
+        char *file = in_folder ? xformat("%s%s%s", path, slash, (*format)->name) : xstrdup(path);
         if (file_exists(file) && (in_folder || matches((*format)->pattern, basename(path))))
             return file;
         free(file);

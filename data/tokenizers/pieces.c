@@ -14,8 +14,8 @@ bool pieces_set(Pieces *pieces, int64_t id, Slice text, Error *error) {
                       MAX_PIECE_BYTES);
     if (at + text.length > TRIE_MAX_BYTES)
         return reject(error, "the tokens pass the limit of %d MiB", (int)(TRIE_MAX_BYTES / MIB));
-    if (!utf8_is_valid(text))
-        return reject(error, "token %" PRId64 " is not valid UTF-8", id);
+    if (!utf8_is_valid(text) || memchr(text.bytes, '\0', text.length))
+        return reject(error, "token %" PRId64 " must be UTF-8 with no null character", id);
     if (pieces_text(pieces, (int32_t)id).length)
         return reject(error, "two tokens have the id %" PRId64 "; give each its own", id);
 

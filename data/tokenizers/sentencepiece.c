@@ -40,7 +40,7 @@ static bool damaged(Error *error) {
 static bool take_field(Slice *message, Field *field, Error *error) {
     uint64_t tag, size = 0;
     bool ok = take_varint(message, &tag);
-    *field = (Field){.number = tag >> 3};
+    *field = (Field){.number = tag >> 3, .bytes = SLICE("")};
     switch (tag & 7) {
     case WIRE_VARINT: ok = ok && take_varint(message, &field->value); break;
     case WIRE_BYTES: ok = ok && take_varint(message, &size); break;
@@ -90,8 +90,9 @@ static bool read_trainer(Slice message, Error *error) {
             return reject(error, "only SentencePiece models of model_type unigram are supported");
         if (field.number == TRAINER_SPACE_AS_SUFFIX && field.value)
             return reject(error, "treat_whitespace_as_suffix is not supported");
-        if (field.number == TRAINER_BYTE_FALLBACK && field.value)
-            return reject(error, "byte_fallback is not supported");
+        if (field.number == TRAINER_BYTE_FALLBACK && field.value) /* as mT5's has */
+            log_note("the tokenizer's byte_fallback is not used: as in Hugging Face, a character "
+                     "that the vocabulary lacks becomes the unknown token");
     }
     return true;
 }
@@ -129,10 +130,14 @@ static bool add_name(Tokenizer *tokenizer, const char *name, Error *error) {
     return unigram_add_piece(tokenizer, (Slice){name, strlen(name)}, 0, error);
 }
 
-/* The sentinels follow the pieces, with <extra_id_0> last. */
+/* The sentinels follow the pieces, with <extra_id_0> last. Unless their count is given, they are
+ * added only where the file does not end in its own, as mT5's does. */
 static bool read_t5(Tokenizer *tokenizer, Slice model, int sentinels, Error *error) {
     family_adopt(tokenizer, &T5_FAMILY);
     bool ok = read_model(tokenizer, model, 0, error);
+    Slice last = pieces_text(&tokenizer->pieces, pieces_count(&tokenizer->pieces) - 1);
+    if (sentinels < 0)
+        sentinels = slice_starts_with(last, SLICE(WORD_MARK "<extra_id_0>")) ? 0 : T5_SENTINELS;
     while (ok && sentinels-- > 0)
         ok = add_name(tokenizer, sentinel_name("", sentinels).text, error);
     return ok;
@@ -150,7 +155,7 @@ static bool read_xlmr(Tokenizer *tokenizer, Slice model, Error *error) {
 bool read_sentencepiece(Loader *loader) {
     Tokenizer *tokenizer = loader->tokenizer;
     Error *error = loader->error;
-    int64_t sentinels = T5_SENTINELS;
+    int64_t sentinels = -1;
     Mapping file;
     if (!document_count(&loader->config, loader->config.root, "extra_ids", MAX_SENTINELS,
                         &sentinels) ||

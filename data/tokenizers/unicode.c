@@ -66,6 +66,10 @@ bool slice_starts_with(Slice text, Slice prefix) {
 
 bool utf8_is_valid(Slice text) {
     for (size_t at = 0; at < text.length;) {
+        if ((uint8_t)text.bytes[at] < 0x80) {
+            at++;
+            continue;
+        }
         int32_t code;
         utf8proc_ssize_t width = utf8proc_iterate((const uint8_t *)text.bytes + at,
                                                   (utf8proc_ssize_t)(text.length - at), &code);

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <utf8proc.h>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "data/tokenizers/load.h"
 
