@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/log.h"
 
 #define FORMAT_INTO(buffer, format)                            \
@@ -41,6 +42,7 @@ void die(const char *format, ...) {
     FORMAT_INTO(error.message, format);
     log_error("%s", error.message);
     (void)fflush(NULL);
+    cleanup_run();
     _exit(EXIT_FAILED); /* exit handlers would run under the feet of the other threads */
 }
 

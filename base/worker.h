@@ -29,3 +29,7 @@ Ticket worker_latest(Worker *worker);
 
 /* Returns once that job, and so each one before it, has finished. */
 void worker_wait(Worker *worker, Ticket ticket);
+
+static inline void worker_drain(Worker *worker) {
+    worker_wait(worker, worker_latest(worker));
+}

@@ -1,0 +1,11 @@
+/* Scratch files that must not outlive the process, however it ends short of SIGKILL. */
+#pragma once
+
+/* Removes `path` at exit, at die() and at a signal that would end the process. */
+void cleanup_add(const char *path);
+
+/* Removes `path` now, and forgets it. */
+void cleanup_remove(const char *path);
+
+/* Removes them all. Safe in a signal handler. */
+void cleanup_run(void);
