@@ -1,0 +1,28 @@
+/* Master weights, moments and gradients that stay on the device, and their update. All its work is
+ * queued on the compute stream. */
+#pragma once
+
+#include "backend/memory.h"
+#include "zero/state.h"
+
+typedef struct DeviceOptimizer DeviceOptimizer;
+
+/* Takes its tensors from `memory`. `weights[span]` is where the span's own shard of the weights
+ * lives, or NULL if they are cast from the master weights when needed; in fp32 the two are one.
+ * With `whole_gradients`, backward writes each span's gradient where it stays. */
+DeviceOptimizer *device_optimizer_new(Memory *memory, const StateSpec *spec, void *const *weights,
+                                      bool whole_gradients);
+void device_optimizer_free(DeviceOptimizer *optimizer);
+
+/* Where backward writes the span's gradient; NULL if that is for the caller to find. */
+void *device_optimizer_whole_gradient(const DeviceOptimizer *optimizer, int span);
+
+/* Takes a micro-batch's gradient of the shard, after which `gradient` is free. On a step's last
+ * turn it writes the shard's part of the model's `squares`. */
+void device_optimizer_collect(DeviceOptimizer *optimizer, int span, const void *gradient, Turn turn,
+                              double *squares);
+
+void device_optimizer_update(DeviceOptimizer *optimizer, const Rule *rule, const Verdict *verdict);
+
+/* The shard's part of an fp32 array. */
+float *device_optimizer_array(const DeviceOptimizer *optimizer, int span, StateArray array);

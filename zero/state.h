@@ -1,0 +1,38 @@
+/* What the device's optimizer and the host's have in common. */
+#pragma once
+
+#include "zero/partition.h"
+
+typedef struct {
+    RuleKind rule;
+    DType type;       /* of weights and gradients */
+    bool trains;      /* if not, there are only weights */
+    bool accumulates; /* a step has several micro-batches, summed in fp32 */
+    /* One for each span; all zeros for a span that the other optimizer has. Their chunks are in
+     * the memory that this optimizer works in. */
+    const Shard *shards;
+    int shard_count;
+} StateSpec;
+
+/* Where a micro-batch stands in its step. */
+typedef struct {
+    bool first, last;
+} Turn;
+
+typedef enum { ARRAY_MASTER, ARRAY_MOMENT_1, ARRAY_MOMENT_2, ARRAY_WEIGHTS } StateArray;
+
+/* A stretch of one array of one span, gaps included, in host memory for the length of a visit. */
+typedef struct {
+    int span;
+    Range range;
+    DType type;
+    void *values;
+} Piece;
+
+/* Reads or fills an array piece by piece, in rising order, so that it is never whole in memory. */
+typedef struct {
+    StateArray array;
+    bool fills;
+    bool (*visit)(void *context, const Piece *piece, Error *error);
+    void *context;
+} Visitor;
