@@ -1,0 +1,274 @@
+#include <string.h>
+
+#include "backend/host/update.h"
+#include "base/threads.h"
+#include "offload/host_state.h"
+
+static Sweep sweep_of(const HostOptimizer *host, int span, int side) {
+    const HostShard *held = &host->shards[span];
+    return (Sweep){.blocks = held->blocks, .block_count = held->block_count, .side = side};
+}
+
+/* The address of the sweep's block in a copy of its shard on the device. */
+static void *on_device(const HostOptimizer *host, const Sweep *sweep, const void *shard) {
+    return dtype_at(host->type, shard, sweep->block->range.first - sweep->blocks[0].range.first);
+}
+
+static int64_t block_bytes(const HostOptimizer *host, const Sweep *sweep) {
+    return sweep->block->range.count * dtype_size(host->type);
+}
+
+static void await_stream(const HostOptimizer *host, Stream stream, Event *event) {
+    device_record(host->device, event, stream);
+    device_await(host->device, event);
+}
+
+/* ---- The collector ---- */
+
+typedef struct {
+    HostOptimizer *host;
+    int span, side;
+    const void *gradient;
+    Event *ready, *freed;
+    Turn turn;
+} Collect;
+
+static void collect(void *argument) {
+    const Collect *job = argument;
+    HostOptimizer *host = job->host;
+    Sweep sweep = sweep_of(host, job->span, job->side);
+    SweepArray *landing = &sweep.arrays[0], *sum = &sweep.arrays[1];
+    *landing = (SweepArray){&host->collector.exchange, .writes = !host->accumulates};
+    if (host->accumulates)
+        *sum = (SweepArray){&host->collector.sum, .reads = !job->turn.first, .writes = true};
+
+    device_wait(host->device, STREAM_DOWNLOAD, job->ready);
+    while (sweep_next(&sweep)) {
+        device_copy(host->device, STREAM_DOWNLOAD, landing->values,
+                    on_device(host, &sweep, job->gradient), block_bytes(host, &sweep));
+        if (host->accumulates || tier_on_disk(landing->window->tier))
+            await_stream(host, STREAM_DOWNLOAD, host->collector.landed);
+        if (host->accumulates)
+            host_accumulate(&(Accumulate){
+                .run = sweep.block->run,
+                .type = host->type,
+                .gradient = landing->values,
+                .sum = sum->values,
+                .add = !job->turn.first,
+                .squares = job->turn.last ? host->collector.squares + sweep.block->square : NULL});
+    }
+    device_record(host->device, job->freed, STREAM_DOWNLOAD);
+}
+
+void host_optimizer_collect(HostOptimizer *host, int span, const void *gradient, Slot *slot,
+                            Turn turn) {
+    const Collect job = {host, span, host->side, gradient, slot->filled, slot->freed, turn};
+    slot->worker = host->collector.worker;
+    slot->ticket = worker_post(slot->worker, collect, &job, sizeof job);
+}
+
+void host_optimizer_report_squares(HostOptimizer *host, double *squares) {
+    worker_drain(host->collector.worker);
+    for (const HostShard *held = host->shards; held < host->shards + host->shard_count; held++)
+        if (held->block_count)
+            device_copy(host->device, STREAM_COMPUTE, squares + held->shard.square,
+                        host->collector.squares + held->blocks[0].square,
+                        held->shard.run.count * (int64_t)sizeof *squares);
+}
+
+/* ---- The updater ---- */
+
+/* The weights' array may have held gradients, and products read the gaps that pad a table. */
+static void clear_gaps(DType type, const Block *block, void *weights) {
+    int64_t at = 0;
+    for (int32_t i = 0; i <= block->run.count; i++) {
+        const Chunk *chunk = i < block->run.count ? &block->run.chunks[i] : NULL;
+        int64_t start = chunk ? chunk->offset - block->range.first : block->range.count;
+        memset(dtype_at(type, weights, at), 0, (size_t)((start - at) * dtype_size(type)));
+        at = start + (chunk ? chunk->count : 0);
+    }
+}
+
+typedef struct {
+    DType type;
+    ChunkRun run;
+    const float *master;
+    void *weights;
+} Narrowing;
+
+static void narrow_chunk(void *context, int64_t index, int thread) {
+    const Narrowing *n = context;
+    const int64_t at = n->run.chunks[index].offset - n->run.origin;
+    dtype_from_floats(n->type, n->master + at, dtype_at(n->type, n->weights, at),
+                      n->run.chunks[index].count);
+}
+
+static void publish(HostOptimizer *host, int span, int side) {
+    Sweep sweep = sweep_of(host, span, side);
+    SweepArray *master = &sweep.arrays[0], *weights = &sweep.arrays[1];
+    *master = (SweepArray){&host->updater.master, .reads = true};
+    *weights = (SweepArray){&host->updater.weights, .writes = true};
+    while (sweep_next(&sweep)) {
+        const ChunkRun run = sweep.block->run;
+        threads_run(run.count, narrow_chunk,
+                    &(Narrowing){host->type, run, master->values, weights->values});
+        clear_gaps(host->type, sweep.block, weights->values);
+    }
+}
+
+static void run_pass(HostOptimizer *host, int span, int side, Update update) {
+    const PassUse use = rule_pass_use(host->rule, update.pass);
+    Sweep sweep = sweep_of(host, span, side);
+    SweepArray *gradient = &sweep.arrays[0], *master = &sweep.arrays[1];
+    SweepArray *weights = &sweep.arrays[2], *moments = &sweep.arrays[3];
+    if (use.reads_gradient)
+        *gradient = (SweepArray){&host->updater.gradient, .reads = true};
+    if (use.reads_master)
+        *master = (SweepArray){&host->updater.master, .reads = true, .writes = use.writes_master};
+    if (use.writes_master)
+        *weights = (SweepArray){&host->updater.weights, .writes = true};
+    for (int i = 0; i < rule_moments(host->rule); i++)
+        moments[i] =
+            (SweepArray){&host->updater.moments[i], .reads = true, .writes = use.writes_moments};
+
+    while (sweep_next(&sweep)) {
+        update.run = sweep.block->run;
+        update.gradient = gradient->values;
+        update.master = master->values;
+        update.weights = weights->values;
+        update.moments[0] = moments[0].values;
+        update.moments[1] = moments[1].values;
+        host_update(&update);
+        if (update.weights)
+            clear_gaps(host->type, sweep.block, update.weights);
+    }
+}
+
+typedef struct {
+    HostOptimizer *host;
+    int span, side;
+    Rule rule;
+} Step;
+
+static void step_shard(void *argument) {
+    const Step *job = argument;
+    HostOptimizer *host = job->host;
+    const HostShard *held = &host->shards[job->span];
+    if (host->updater.verdict.skip) {
+        publish(host, job->span, job->side); /* over the gradients, or the other side's weights */
+        return;
+    }
+    Update update = {.rule = job->rule,
+                     .run = held->shard.run,
+                     .verdict = &host->updater.verdict,
+                     .gradient_type = host->accumulates ? DTYPE_F32 : host->type,
+                     .factors = held->factors,
+                     .scratch = host->updater.scratch,
+                     .type = host->type};
+    for (; update.pass < rule_passes(host->rule); update.pass++) {
+        run_pass(host, job->span, job->side, update);
+        if (update.pass + 1 < rule_passes(host->rule))
+            host_combine(&update);
+    }
+}
+
+typedef struct {
+    HostOptimizer *host;
+    Ticket collected;
+} Begin;
+
+/* Clipping is exact, so no weight moves until every gradient has been seen. */
+static void begin_update(void *argument) {
+    const Begin *job = argument;
+    HostOptimizer *host = job->host;
+    device_await(host->device, host->updater.judged);
+    host->updater.verdict = *host->updater.arriving;
+    worker_wait(host->collector.worker, job->collected);
+    await_stream(host, STREAM_DOWNLOAD, host->updater.landed);
+}
+
+void host_optimizer_update(HostOptimizer *host, const Rule *rule, const Verdict *verdict) {
+    Worker *updater = host->updater.worker;
+    worker_wait(updater, host->updater.begun);
+    device_copy(host->device, STREAM_COMPUTE, host->updater.arriving, verdict, sizeof *verdict);
+    device_record(host->device, host->updater.judged, STREAM_COMPUTE);
+
+    const Begin begin = {host, worker_latest(host->collector.worker)};
+    host->updater.begun = worker_post(updater, begin_update, &begin, sizeof begin);
+    for (int span = 0; span < host->shard_count; span++) {
+        const Step step = {host, span, host->side, *rule};
+        if (host->shards[span].block_count)
+            host->shards[span].updated[host->side] =
+                worker_post(updater, step_shard, &step, sizeof step);
+    }
+    host->side ^= host->delayed;
+}
+
+/* ---- The sender ---- */
+
+typedef struct {
+    HostOptimizer *host;
+    int span, side;
+    Ticket updated;
+    void *to;
+    Event *arrived;
+} Send;
+
+static void send_shard(void *argument) {
+    const Send *job = argument;
+    HostOptimizer *host = job->host;
+    worker_wait(host->updater.worker, job->updated);
+    Sweep sweep = sweep_of(host, job->span, job->side);
+    SweepArray *weights = &sweep.arrays[0];
+    *weights = (SweepArray){&host->sender.weights, .reads = true};
+    while (sweep_next(&sweep)) {
+        device_copy(host->device, STREAM_UPLOAD, on_device(host, &sweep, job->to), weights->values,
+                    block_bytes(host, &sweep));
+        if (tier_on_disk(weights->window->tier))
+            await_stream(host, STREAM_UPLOAD, host->sender.sent); /* before its frame is reused */
+    }
+    device_record(host->device, job->arrived, STREAM_UPLOAD);
+}
+
+Ticket host_optimizer_send(HostOptimizer *host, int span, void *to, Event *arrived) {
+    const Send job = {host, span, host->side, host->shards[span].updated[host->side], to, arrived};
+    return worker_post(host->sender.worker, send_shard, &job, sizeof job);
+}
+
+void host_optimizer_await_sent(HostOptimizer *host, Ticket ticket) {
+    worker_wait(host->sender.worker, ticket);
+}
+
+/* ---- While the workers rest, the caller uses the updater's windows ---- */
+
+static void drain(HostOptimizer *host) {
+    worker_drain(host->collector.worker);
+    worker_drain(host->updater.worker);
+    worker_drain(host->sender.worker);
+    device_finish(host->device);
+}
+
+void host_optimizer_publish(HostOptimizer *host) {
+    drain(host);
+    for (int side = 0; side <= host->delayed; side++)
+        for (int span = 0; span < host->shard_count; span++)
+            publish(host, span, side);
+}
+
+bool host_optimizer_visit(HostOptimizer *host, int span, const Visitor *visitor, Error *error) {
+    Window *const windows[] = {[ARRAY_MASTER] = &host->updater.master,
+                               [ARRAY_MOMENT_1] = &host->updater.moments[0],
+                               [ARRAY_MOMENT_2] = &host->updater.moments[1],
+                               [ARRAY_WEIGHTS] = &host->updater.weights};
+    drain(host);
+    Sweep sweep = sweep_of(host, span, host->side);
+    SweepArray *array = &sweep.arrays[0];
+    *array = (SweepArray){windows[visitor->array], !visitor->fills, visitor->fills, NULL};
+    bool ok = true;
+    while (sweep_next(&sweep)) {
+        const Piece piece = {span, sweep.block->range, array->window->tier->spec.type,
+                             array->values};
+        ok = ok && visitor->visit(visitor->context, &piece, error);
+    }
+    return ok;
+}

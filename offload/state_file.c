@@ -1,0 +1,91 @@
+#include "offload/state_file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/log.h"
+
+#define PREFIX "ballast-"
+#define SUFFIX ".offload"
+
+void state_files_sweep(const char *folder) {
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return;
+    for (const struct dirent *entry; (entry = readdir(entries));) {
+        if (fnmatch(PREFIX "*" SUFFIX, entry->d_name, 0) != 0)
+            continue;
+        int descriptor =
+            openat(dirfd(entries), entry->d_name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+        if (descriptor < 0)
+            continue;
+        /* An empty file may be a live run's that is about to be locked. */
+        struct stat status;
+        if (fstat(descriptor, &status) == 0 && status.st_size > 0 &&
+            flock(descriptor, LOCK_EX | LOCK_NB) == 0 &&
+            unlinkat(dirfd(entries), entry->d_name, 0) == 0)
+            log_note("removed %s/%s, which an earlier run left behind", folder, entry->d_name);
+        (void)close(descriptor);
+    }
+    (void)closedir(entries);
+}
+
+static void bypass_cache(const StateFile *file, const char *folder) {
+    static bool told;
+    if (fcntl(file->descriptor, F_SETFL, O_DIRECT) == 0 || told)
+        return;
+    told = true;
+    log_note("%s has no direct I/O, so its files go through the page cache", folder);
+}
+
+bool state_file_open(StateFile *file, const char *folder, const char *name, int64_t bytes,
+                     Error *error) {
+    if (!folder_create(folder, error))
+        return false;
+    char *path = xformat("%s/" PREFIX "%s-XXXXXX" SUFFIX, folder, name);
+    int descriptor = mkostemps(path, sizeof SUFFIX - 1, O_CLOEXEC);
+    if (descriptor < 0) {
+        free(path);
+        return reject(error, "%s: cannot create a file: %s; give an nvme_path that can be written",
+                      folder, strerror(errno));
+    }
+    *file = (StateFile){path, descriptor};
+    cleanup_add(path);
+
+    int cause = flock(descriptor, LOCK_EX) == 0 ? posix_fallocate(descriptor, 0, bytes) : errno;
+    if (cause) {
+        fail(error, "%s: cannot reserve %s: %s", path, format_bytes(bytes).text, strerror(cause));
+        state_file_close(file);
+        return false;
+    }
+    bypass_cache(file, folder);
+    return true;
+}
+
+void state_file_close(StateFile *file) {
+    if (!file->path)
+        return;
+    cleanup_remove(file->path);
+    (void)close(file->descriptor); /* nothing in it is wanted */
+    free(file->path);
+    file->path = NULL;
+}
+
+void state_file_read(const StateFile *file, void *to, int64_t bytes, int64_t offset) {
+    if (!file_read_at(file->descriptor, to, bytes, offset))
+        die("%s: cannot read: %s", file->path, strerror(errno));
+}
+
+void state_file_write(const StateFile *file, const void *from, int64_t bytes, int64_t offset) {
+    if (!file_write_at(file->descriptor, from, bytes, offset))
+        die("%s: cannot write: %s", file->path, strerror(errno));
+}

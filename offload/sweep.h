@@ -1,0 +1,35 @@
+/* A walk over a host shard's blocks that reads one block ahead and writes one behind.
+ *
+ *     Sweep sweep = {blocks, count, side, .arrays = {{&window, .reads = true}}};
+ *     while (sweep_next(&sweep))
+ *         use(sweep.block, sweep.arrays[0].values);
+ *
+ * A sweep that has begun must be taken to its end. */
+#pragma once
+
+#include "offload/tier.h"
+#include "zero/partition.h"
+
+/* A run of a shard's chunks: what is copied, read from disk or updated in one go. */
+typedef struct {
+    Range range; /* in its span */
+    ChunkRun run;
+    int64_t square; /* the number of its first chunk among the host's */
+    int64_t home;   /* where it starts in each side of each tier */
+} Block;
+
+typedef struct {
+    Window *window; /* NULL for an unused entry */
+    bool reads, writes;
+    void *values; /* the current block's */
+} SweepArray;
+
+typedef struct {
+    const Block *blocks;
+    int block_count;
+    int side;
+    SweepArray arrays[5];
+    const Block *block; /* the current one; NULL at first */
+} Sweep;
+
+bool sweep_next(Sweep *sweep);
