@@ -14,7 +14,7 @@ enum { LENGTH_BYTES = 8 };
 
 static const char DAMAGED[] = "the file is damaged or incomplete, so fetch it again";
 
-struct Shard {
+struct ShardFile {
     char *path;
     int descriptor;
     int64_t size;
@@ -22,7 +22,7 @@ struct Shard {
     Json *header;
 };
 
-static bool read_header(Shard *shard, Error *error) {
+static bool read_header(ShardFile *shard, Error *error) {
     uint64_t length = 0;
     if (shard->size < LENGTH_BYTES)
         return reject(error, "%s: too short for a safetensors file; %s", shard->path, DAMAGED);
@@ -74,7 +74,7 @@ static bool read_type(const char *name, DType *type) {
 }
 
 /* Returns what is wrong with the entry, or NULL. */
-static const char *read_entry(const Shard *shard, const Json *entry, StoredTensor *tensor) {
+static const char *read_entry(const ShardFile *shard, const Json *entry, StoredTensor *tensor) {
     const Json *range = json_get(entry, "data_offsets");
     int64_t begin, end;
     *tensor = (StoredTensor){.name = entry->key,
@@ -108,12 +108,12 @@ static bool add_shard(Safetensors *files, char *path, Error *error) {
             free(path);
             return true;
         }
-    arrput(files->shards, ((Shard){.path = path, .descriptor = -1}));
+    arrput(files->shards, ((ShardFile){.path = path, .descriptor = -1}));
     if (arrlen(files->shards) > SAFETENSORS_MAX_SHARDS)
         return reject(error, "%s: more than %d shards; save the model with a larger max_shard_size",
                       files->path, SAFETENSORS_MAX_SHARDS);
 
-    Shard *shard = &arrlast(files->shards);
+    ShardFile *shard = &arrlast(files->shards);
     if (!file_open(path, &shard->descriptor, &shard->size, error) || !read_header(shard, error))
         return false;
     JSON_EACH(entry, shard->header) {
@@ -187,7 +187,7 @@ void safetensors_close(Safetensors *files) {
     if (!files)
         return;
     for (ptrdiff_t i = 0; i < arrlen(files->shards); i++) {
-        Shard *shard = &files->shards[i];
+        ShardFile *shard = &files->shards[i];
         if (shard->descriptor >= 0)
             (void)close(shard->descriptor); /* it was only read */
         json_free(shard->header);

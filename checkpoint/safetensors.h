@@ -25,14 +25,14 @@ typedef struct {
     int64_t offset; /* in the file */
 } StoredTensor;
 
-typedef struct Shard Shard;
+typedef struct ShardFile ShardFile;
 
 /* Owns its tensors and all that they point to. */
 typedef struct Safetensors {
     char *path;
     StoredTensor *tensors; /* sorted by name */
     int64_t count;
-    Shard *shards;
+    ShardFile *shards;
 } Safetensors;
 
 /* `path` is a safetensors file, or the index of a sharded one, which ends in ".json". Reads headers

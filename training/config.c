@@ -43,6 +43,7 @@ static Asked defaults(Settings *settings) {
                    .memory = {.recompute_layers = ALL_LAYERS, .ratio = 1},
                    .deterministic = true,
                    .seed = 42,
+                   .save_model = true,
                    .shuffle = true,
                    .dropout = -1,
                    .scaler = scaler_defaults(),

@@ -38,6 +38,7 @@ typedef struct {
     bool ignore_mismatched_sizes;
     const char *output_dir;
     bool overwrite_output_dir;
+    bool save_model;
 
     bool task_given;
     TaskKind task;

@@ -1,9 +1,7 @@
 /* Where a run keeps what, as the config asks. None of it but `delayed_update` changes a result. */
 #pragma once
 
-#include "base/common.h"
-
-typedef enum { PLACE_DEVICE, PLACE_HOST, PLACE_DISK } Place;
+#include "backend/memory.h"
 
 enum { ALL_LAYERS = INT32_MAX };
 

@@ -1,0 +1,70 @@
+/* Ballast: a trainer for BERT and T5. This file picks the command. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cuda/open.h"
+#include "backend/host/update.h"
+#include "base/log.h"
+#include "training/commands.h"
+#include "training/config.h"
+
+#define VERSION "0.1.0"
+
+static const char USAGE[] =
+    "Ballast trains BERT and T5 from Hugging Face folders and DeepSpeed configs.\n"
+    "\n"
+    "  train CONFIG... [--key value]...    train, evaluate, predict\n"
+    "  train plan CONFIG... [--json]       memory by category and place; runs nothing\n"
+    "  train tokenize CONFIG... [--json]   write the token files; --json prints each example\n"
+    "  train score DATA PREDICTIONS        SQuAD exact match and F1\n"
+    "  train --help | --version\n"
+    "\n"
+    "Later configs override earlier ones, and flags override both:\n"
+    "\n"
+    "  train configs/squad-bert-base.json --learning_rate 5e-5 --zero_optimization.stage=2\n"
+    "\n"
+    "Exit status: 0 done, 2 bad config or input, 1 failed while running.\n";
+
+static const struct {
+    const char *word;
+    bool (*run)(int argc, char *const *argv, Error *error);
+} COMMANDS[] = {{"plan", command_plan}, {"tokenize", command_tokenize}, {"score", command_score}};
+
+static bool has_flag(int argc, char *const *argv, const char *flag) {
+    for (int i = 0; i < argc; i++)
+        if (strcmp(argv[i], flag) == 0)
+            return true;
+    return false;
+}
+
+static bool dispatch(int argc, char *const *argv, Error *error) {
+    if (has_flag(argc, argv, "--help") || has_flag(argc, argv, "-h")) {
+        printf("%s\n", USAGE);
+        config_print_keys(stdout);
+        return true;
+    }
+    if (has_flag(argc, argv, "--version")) {
+        char *cuda = cuda_describe_build();
+        printf("Ballast " VERSION "\n%s\nhost optimizer: %s\n", cuda, host_simd_name());
+        free(cuda);
+        return true;
+    }
+    if (argc == 0)
+        return reject(error, "no config was given\n\n%s", USAGE);
+    for (int i = 0; i < COUNT_OF(COMMANDS); i++)
+        if (strcmp(argv[0], COMMANDS[i].word) == 0)
+            return COMMANDS[i].run(argc - 1, argv + 1, error);
+    return command_train(argc, argv, error);
+}
+
+int main(int argc, char **argv) {
+    Error error;
+    bool ok = dispatch(argc - 1, argv + 1, &error);
+    if (ok && (fflush(stdout) != 0 || ferror(stdout)))
+        ok = fail(&error, "cannot write to standard output: %s", strerror(errno));
+    if (ok)
+        return EXIT_DONE;
+    log_error("%s", error.message);
+    return (int)error.status;
+}

@@ -1,0 +1,70 @@
+/* The commands that train nothing. */
+#include "training/commands.h"
+
+#include "base/log.h"
+#include "data/scorer.h"
+#include "training/memory_report.h"
+
+static bool show_plan(const Job *job, Error *error) {
+    const Config *config = &job->config;
+    DeviceKind kind;
+    Device *device = plan_open_device(config, &kind, error);
+    if (!device)
+        log_note("planning for a GPU that is not here, so only the config's limits apply");
+    /* Several ranks may be on several machines, of which this says nothing. */
+    Ranks ranks = {.count = (int)config->gpus, .neighbours = 1};
+    Plan plan = {0};
+    const bool ok = plan_make(&plan, job, kind, device, &ranks, error);
+    if (ok) {
+        plan_explain(&plan);
+        if (config->json)
+            report_json(&plan, NULL, stdout);
+        else
+            report_plan(&plan, stdout);
+    }
+    if (ok && !plan.fits) {
+        plan_refuse(&plan, error);
+        log_warning("%s", error->message);
+    }
+    plan_free(&plan);
+    if (device)
+        device_close(device);
+    return ok;
+}
+
+bool command_plan(int argc, char *const *argv, Error *error) {
+    Job job = {.only_planned = true};
+    const bool ok =
+        job_open(&job, argc, argv, error) && job_build_model(&job, error) && show_plan(&job, error);
+    job_close(&job);
+    return ok;
+}
+
+static void show_token_files(const Job *job) {
+    static const char *const names[SPLIT_COUNT] = {"train", "validation", "test"};
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        if (!job->datasets[split])
+            continue;
+        if (job->config.json) { /* the first split, which is the training one if there is one */
+            dataset_print(job->datasets[split], stdout);
+            return;
+        }
+        const DatasetInfo *info = dataset_info(job->datasets[split]);
+        printf("%s: %s examples, %s tokens, in %s\n", names[split], format_count(info->count).text,
+               format_count(info->tokens).text, info->path);
+    }
+}
+
+bool command_tokenize(int argc, char *const *argv, Error *error) {
+    Job job = {0};
+    const bool ok = job_open(&job, argc, argv, error) && job_open_data(&job, error);
+    if (ok)
+        show_token_files(&job);
+    job_close(&job);
+    return ok;
+}
+
+bool command_score(int argc, char *const *argv, Error *error) {
+    return argc == 2 ? score_command(argv[0], argv[1], error)
+                     : reject(error, "score takes two files: DATA PREDICTIONS");
+}

@@ -1,0 +1,10 @@
+/* The program's commands. Each takes the arguments after its word, and prints its result on
+ * standard output. */
+#pragma once
+
+#include "base/error.h"
+
+MUST_CHECK bool command_train(int argc, char *const *argv, Error *error);
+MUST_CHECK bool command_plan(int argc, char *const *argv, Error *error);
+MUST_CHECK bool command_tokenize(int argc, char *const *argv, Error *error);
+MUST_CHECK bool command_score(int argc, char *const *argv, Error *error);

@@ -1,0 +1,197 @@
+#include "training/engine.h"
+
+#include "backend/dry.h"
+#include "base/alloc.h"
+
+/* Pinned buffers that are filled in turn, so that the host can be a batch ahead of the device. */
+typedef struct {
+    void *buffers[2];
+    Event *copied[2];
+    int64_t filled;
+} Mailbox;
+
+struct Engine {
+    Setup setup;
+    Memory memory;
+    Parameters *parameters;
+    Probe *probe;
+    Walk walk;
+    Mailbox batches, outputs;
+    int64_t outputs_read;
+    void *generation_staging;
+    double *ignored_loss;
+    bool idle; /* the batch under way is only a filler */
+};
+
+static Mailbox mailbox_new(Memory *memory, int64_t bytes) {
+    Mailbox mailbox = {0};
+    for (int i = 0; i < 2; i++) {
+        mailbox.buffers[i] = memory_pinned(memory, PART_BUFFERS, bytes);
+        mailbox.copied[i] = memory_event(memory);
+    }
+    return mailbox;
+}
+
+static Recompute most_recomputed(const Setup *setup) {
+    return (Recompute){setup_recomputed_layers(setup), setup->memory.host_checkpoints};
+}
+
+static int64_t head_output_bytes(const Model *model, const BatchShape *shape) {
+    return model->units[model->unit_count - 1].output_bytes(model, shape);
+}
+
+static void take_buffers(Engine *engine, Probe *probe) {
+    const Setup *setup = &engine->setup;
+    Memory *memory = &engine->memory;
+    ActivationBytes bytes = {0};
+    int64_t batch = 0, output = 0;
+    if (setup_trains(setup)) {
+        const BatchShape shape = setup_longest_batch(setup);
+        bytes = probe_training(probe, &shape, most_recomputed(setup));
+        batch = batch_bytes(setup->model, &shape);
+    }
+    if (setup->eval_batch) {
+        const BatchShape shape = setup_longest_eval_batch(setup);
+        bytes.peak = max64(bytes.peak, probe_inference(probe, setup));
+        batch = max64(batch, batch_bytes(setup->model, &shape));
+        output = head_output_bytes(setup->model, &shape);
+    }
+
+    engine->walk.arena = (Arena){memory_device(memory, PART_WORKING, bytes.peak), bytes.peak, 0, 0};
+    memory->taken.bytes[PLACE_DEVICE][PART_WORKING] -= bytes.saved; /* one stack, two parts */
+    memory->taken.bytes[PLACE_DEVICE][PART_SAVED] += bytes.saved;
+    engine->walk.checkpoints.host =
+        (Arena){memory_pinned(memory, PART_SAVED, bytes.host), bytes.host, 0, 0};
+    memory->device->workspace =
+        memory_device(memory, PART_BUFFERS, device_workspace_bytes(memory->device->kind));
+    engine->ignored_loss = memory_device_zeros(memory, PART_BUFFERS, sizeof(double));
+    engine->batches = mailbox_new(memory, batch);
+    engine->outputs = mailbox_new(memory, output);
+    if (setup->eval_batch && setup->search.max_tokens)
+        engine->generation_staging =
+            memory_pinned(memory, PART_BUFFERS,
+                          generate_staging_bytes(setup->model, setup->search, setup->eval_batch,
+                                                 setup->eval_longest.source));
+}
+
+Footprint engine_needs(DeviceKind kind, const Setup *setup, Probe *probe) {
+    Device dry = device_dry(kind);
+    Engine engine = {.setup = *setup, .memory = {.device = &dry}};
+    take_buffers(&engine, probe);
+    memory_close(&engine.memory);
+    return engine.memory.taken;
+}
+
+Engine *engine_new(Device *device, const Setup *setup, Error *error) {
+    Engine *engine = NEW(Engine, 1);
+    engine->setup = *setup;
+    engine->memory = (Memory){.device = device, .pins = setup->memory.pin_memory};
+    engine->parameters = parameters_new(&engine->memory, setup, error);
+    if (!engine->parameters) {
+        engine_free(engine);
+        return NULL;
+    }
+    engine->probe = probe_new(setup->model);
+    walk_init(&engine->walk, &engine->memory, setup->model, engine->parameters);
+    take_buffers(engine, engine->probe);
+    return engine;
+}
+
+void engine_free(Engine *engine) {
+    if (!engine)
+        return;
+    walk_free(&engine->walk);
+    probe_free(engine->probe);
+    parameters_free(engine->parameters);
+    memory_close(&engine->memory);
+    free(engine);
+}
+
+int64_t engine_peak(const Engine *engine, Place place) {
+    const Arena *stack =
+        place == PLACE_DEVICE ? &engine->walk.arena : &engine->walk.checkpoints.host;
+    const int64_t unused = place == PLACE_DISK ? 0 : stack->capacity - stack->peak;
+    return footprint_total(&engine->memory.taken, place) - unused;
+}
+
+Parameters *engine_parameters(Engine *engine) {
+    return engine->parameters;
+}
+
+static void begin_batch(Engine *engine, const Example *examples, int32_t count) {
+    static const int32_t zero[1];
+    static const Example filler = {
+        .length = 1, .ids = zero, .target_length = 1, .targets = zero, .masked = zero};
+    const Model *model = engine->setup.model;
+    Device *device = engine->memory.device;
+    engine->idle = count == 0;
+    if (engine->idle)
+        examples = &filler;
+    const BatchShape shape = batch_measure(model, examples, engine->idle ? 1 : count);
+
+    const int64_t turn = engine->batches.filled++ % 2;
+    device_await(device, engine->batches.copied[turn]);
+    batch_pack(model, examples, &shape, engine->batches.buffers[turn]);
+    walk_begin(&engine->walk, &shape, engine->batches.buffers[turn],
+               engine->idle ? engine->ignored_loss : parameters_loss(engine->parameters));
+    device_record(device, engine->batches.copied[turn], STREAM_COMPUTE);
+}
+
+void engine_forward(Engine *engine, const Example *examples, int32_t count) {
+    begin_batch(engine, examples, count);
+    Recompute recompute = most_recomputed(&engine->setup);
+    if (engine->setup.adaptive)
+        recompute.layers = probe_fewest_recomputed(engine->probe, &engine->walk.batch.shape,
+                                                   recompute, engine->walk.arena.capacity);
+    walk_forward(&engine->walk, recompute);
+}
+
+void engine_backward(Engine *engine, float loss_weight, Turn turn) {
+    walk_backward(&engine->walk, engine->idle ? 0 : loss_weight, turn);
+}
+
+void engine_evaluate(Engine *engine, const Example *examples, int32_t count) {
+    const Model *model = engine->setup.model;
+    Walk *walk = &engine->walk;
+    ASSERT(engine->outputs.filled - engine->outputs_read < 2);
+    begin_batch(engine, examples, count);
+    const void *output = walk_units(walk, &walk->pass, 0, model->unit_count);
+
+    const int64_t turn = engine->outputs.filled++ % 2;
+    device_copy(engine->memory.device, STREAM_COMPUTE, engine->outputs.buffers[turn], output,
+                head_output_bytes(model, &walk->batch.shape));
+    device_record(engine->memory.device, engine->outputs.copied[turn], STREAM_COMPUTE);
+}
+
+const void *engine_output(Engine *engine) {
+    ASSERT(engine->outputs_read < engine->outputs.filled);
+    const int64_t turn = engine->outputs_read++ % 2;
+    device_await(engine->memory.device, engine->outputs.copied[turn]);
+    return engine->outputs.buffers[turn];
+}
+
+double engine_take_loss(Engine *engine) {
+    Device *device = engine->memory.device;
+    double loss = 0, *total = parameters_loss(engine->parameters);
+    device_copy(device, STREAM_COMPUTE, &loss, total, sizeof loss);
+    device_zero(device, total, sizeof loss);
+    device_finish(device);
+    return loss;
+}
+
+static bool any_rank(void *walk, bool has_more) {
+    const Engine *engine = bytes_after(walk, -(int64_t)offsetof(Engine, walk));
+    int64_t done = !has_more;
+    ranks_min(engine->setup.ranks, &done, 1);
+    return !done;
+}
+
+void engine_generate(Engine *engine, const Example *examples, int32_t count, int32_t *ids,
+                     int32_t *lengths) {
+    Generator generator = walk_generator(&engine->walk, engine->setup.search);
+    generator.staging = engine->generation_staging;
+    if (engine->setup.stage == 3 && engine->setup.ranks->count > 1)
+        generator.any_rank = any_rank; /* each token needs every rank's weights */
+    engine->walk.arena.top = 0;
+    generate(&generator, examples, count, ids, lengths);
+}

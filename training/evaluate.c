@@ -1,0 +1,151 @@
+#include "training/evaluate.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "data/scorer.h"
+#include "training/sampler.h"
+
+typedef struct {
+    Engine *engine;
+    const Setup *setup;
+    const Dataset *dataset;
+    Examples batch;
+    Scorer *scorer; /* on rank 0 */
+    int64_t labels; /* of the batches scored so far */
+    /* One batch's output: generated (each length, then each row of ids), or another rank's. */
+    int32_t *output;
+} Evaluation;
+
+static void load_batch(Evaluation *e, int64_t round, int rank) {
+    const int64_t size = e->setup->eval_batch;
+    examples_in_order(&e->batch, e->dataset, (round * e->setup->ranks->count + rank) * size, size);
+}
+
+static int64_t output_bytes(const Setup *setup, const BatchShape *shape) {
+    const Model *model = setup->model;
+    if (setup->search.max_tokens)
+        return shape->sequences * (1 + (int64_t)setup->search.max_tokens) *
+               (int64_t)sizeof(int32_t);
+    return model->units[model->unit_count - 1].output_bytes(model, shape);
+}
+
+static void score_batch(Evaluation *e, const void *output) {
+    const Model *model = e->setup->model;
+    const int64_t stride = model_logit_stride(model), room = e->setup->search.max_tokens;
+    const float *logits = output;
+    const int32_t *ids = output, *lengths = output;
+    for (int32_t i = 0; i < e->batch.count; i++) {
+        const Example *example = &e->batch.items[i];
+        if (room) {
+            scorer_add_generated(e->scorer, ids + e->batch.count + i * room, lengths[i]);
+        } else if (model->task == TASK_QA) {
+            scorer_add_spans(e->scorer, logits, stride);
+            logits += example->length * stride;
+        } else if (model->task == TASK_CLASSIFICATION) {
+            scorer_add_class(e->scorer, logits + i * stride);
+        } else if (model->task == TASK_MLM) {
+            scorer_add_masked(e->scorer, ids);
+            ids += example->target_length;
+        }
+    }
+}
+
+/* Takes this rank's output of a round to rank 0, which scores every rank's. */
+static void deliver(Evaluation *e, int64_t round, const void *own) {
+    Ranks *ranks = e->setup->ranks;
+    const int end = ranks->rank ? ranks->rank + 1 : ranks->count;
+    for (int rank = ranks->rank; rank < end; rank++) {
+        load_batch(e, round, rank);
+        if (!e->batch.count)
+            break;
+        const BatchShape shape = batch_measure(e->setup->model, e->batch.items, e->batch.count);
+        const int64_t bytes = output_bytes(e->setup, &shape);
+        if (ranks->rank) {
+            ranks->collectives->send(ranks, 0, own, bytes);
+            break;
+        }
+        if (rank)
+            ranks->collectives->receive(ranks, rank, e->output, bytes);
+        score_batch(e, rank ? e->output : own);
+        e->labels += shape.labels;
+    }
+}
+
+static void run_rounds(Evaluation *e, const char *prefix) {
+    const Setup *setup = e->setup;
+    const DatasetInfo *info = dataset_info(e->dataset);
+    const int64_t rounds = ceil_div(info->count, (int64_t)setup->eval_batch * setup->ranks->count);
+    const bool generates = setup->search.max_tokens > 0;
+    double shown_at = clock_seconds();
+    for (int64_t round = 0; round < rounds; round++) {
+        load_batch(e, round, setup->ranks->rank);
+        const Examples *batch = &e->batch;
+        if (!generates || info->has_answers)
+            engine_evaluate(e->engine, batch->items, batch->count);
+        if (generates) {
+            if (info->has_answers)
+                engine_output(e->engine); /* only the loss was wanted */
+            engine_generate(e->engine, batch->items, batch->count, e->output + batch->count,
+                            e->output);
+            deliver(e, round, e->output);
+        } else if (round > 0) { /* while the device works on this one */
+            deliver(e, round - 1, engine_output(e->engine));
+        }
+        if (e->scorer && clock_seconds() - shown_at > 0.1) {
+            log_live("%s: batch %" PRId64 "/%" PRId64, prefix, round + 1, rounds);
+            shown_at = clock_seconds();
+        }
+    }
+    if (!generates)
+        deliver(e, rounds - 1, engine_output(e->engine));
+}
+
+static double total_loss(Evaluation *e) {
+    Ranks *ranks = e->setup->ranks;
+    double loss = engine_take_loss(e->engine), theirs;
+    if (ranks->rank)
+        ranks->collectives->send(ranks, 0, &loss, sizeof loss);
+    for (int rank = 1; rank < ranks->count && !ranks->rank; rank++) {
+        ranks->collectives->receive(ranks, rank, &theirs, sizeof theirs);
+        loss += theirs;
+    }
+    return loss;
+}
+
+bool evaluate(Engine *engine, const Setup *setup, const Dataset *dataset, const char *prefix,
+              const char *folder, Results *results, Error *error) {
+    const double started = clock_seconds();
+    const DatasetInfo *info = dataset_info(dataset);
+    const BatchShape longest = setup_longest_eval_batch(setup);
+    Evaluation e = {.engine = engine,
+                    .setup = setup,
+                    .dataset = dataset,
+                    .batch = examples_new(dataset, setup->eval_batch),
+                    .scorer = setup->ranks->rank == 0 ? scorer_open(dataset) : NULL,
+                    .output = xmalloc((size_t)output_bytes(setup, &longest))};
+    run_rounds(&e, prefix);
+    const double loss = total_loss(&e) / (double)max64(e.labels, 1);
+    Metrics metrics = {0};
+    const bool ok = !e.scorer || scorer_finish(e.scorer, folder, prefix, &metrics, error);
+
+    *results = (Results){0};
+    if (info->has_answers)
+        results_set(results, prefix, "loss", loss);
+    if (setup->model->task == TASK_MLM)
+        results_set(results, NULL, "perplexity", exp(loss));
+    for (int i = 0; i < metrics.count; i++)
+        results_set(results, prefix, metrics.items[i].name, metrics.items[i].value);
+    const double seconds = clock_seconds() - started;
+    results_set(results, prefix, "runtime", seconds);
+    results_set(results, prefix, "samples", (double)info->count);
+    results_set(results, prefix, "samples_per_second", (double)info->count / seconds);
+    ranks_broadcast(setup->ranks, results, sizeof *results);
+
+    scorer_close(e.scorer);
+    examples_free(&e.batch);
+    free(e.output);
+    return ok;
+}

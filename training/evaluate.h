@@ -1,0 +1,11 @@
+/* Evaluation and prediction. Ranks take batches in turn, and rank 0 scores them in order. */
+#pragma once
+
+#include "data/dataset.h"
+#include "training/engine.h"
+#include "training/results.h"
+
+/* Every rank calls it and gets the same results, under `prefix`. With a `folder`, rank 0 also
+ * writes the prediction files there. */
+MUST_CHECK bool evaluate(Engine *engine, const Setup *setup, const Dataset *dataset,
+                         const char *prefix, const char *folder, Results *results, Error *error);

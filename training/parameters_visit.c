@@ -1,0 +1,107 @@
+/* Loading and saving: each array passes through the host a piece at a time. */
+#include "base/alloc.h"
+#include "training/parameters_state.h"
+
+static bool visit_on_device(Parameters *parameters, int span, const Visitor *visitor,
+                            Error *error) {
+    Device *device = parameters->device;
+    const Home *home = &parameters->homes[span];
+    const Range shard = home->shard.range;
+    const bool weights = visitor->array == ARRAY_WEIGHTS;
+    const DType type = weights ? parameters->type : DTYPE_F32;
+    void *array = weights
+                      ? own_part(parameters, home, home->resident)
+                      : device_optimizer_array(parameters->device_optimizer, span, visitor->array);
+
+    const int64_t step = parameters->staging_bytes / dtype_size(type);
+    for (int64_t done = 0; done < shard.count; done += step) {
+        const Piece piece = {
+            span, {shard.first + done, min64(step, shard.count - done)}, type, parameters->staging};
+        void *there = dtype_at(type, array, done);
+        const int64_t bytes = piece.range.count * dtype_size(type);
+        if (!visitor->fills)
+            device_copy(device, STREAM_COMPUTE, piece.values, there, bytes);
+        device_finish(device);
+        if (!visitor->visit(visitor->context, &piece, error))
+            return false;
+        if (visitor->fills)
+            device_copy(device, STREAM_COMPUTE, there, piece.values, bytes);
+    }
+    return true;
+}
+
+static bool visit_span(Parameters *parameters, int span, const Visitor *visitor, Error *error) {
+    return parameters->homes[span].hosted
+               ? host_optimizer_visit(parameters->host_optimizer, span, visitor, error)
+               : visit_on_device(parameters, span, visitor, error);
+}
+
+bool parameters_visit(Parameters *parameters, const Visitor *visitor, Error *error) {
+    bool ok = true;
+    for (int span = 0; span < parameters->count && ok; span++)
+        ok = visit_span(parameters, span, visitor, error);
+    if (visitor->fills)
+        weights_mark_stale(parameters);
+    return ok;
+}
+
+static bool send_piece(void *context, const Piece *piece, Error *error) {
+    Ranks *ranks = context;
+    const int64_t header[] = {piece->range.count, piece->type};
+    ranks->collectives->send(ranks, 0, header, sizeof header);
+    ranks->collectives->send(ranks, 0, piece->values, piece->range.count * dtype_size(piece->type));
+    return true;
+}
+
+/* Takes all of the owner's shard even after a failure, as the owner is waiting to be heard. */
+static bool receive_shard(Ranks *ranks, int owner, int span, Range shard, const Visitor *visitor,
+                          bool ok, Error *error) {
+    for (int64_t done = 0; done < shard.count;) {
+        int64_t header[2];
+        ranks->collectives->receive(ranks, owner, header, sizeof header);
+        const int64_t bytes = header[0] * dtype_size((DType)header[1]);
+        const Piece piece = {
+            span, {shard.first + done, header[0]}, (DType)header[1], xmalloc((size_t)bytes)};
+        ranks->collectives->receive(ranks, owner, piece.values, bytes);
+        ok = ok && visitor->visit(visitor->context, &piece, error);
+        free(piece.values);
+        done += piece.range.count;
+    }
+    return ok;
+}
+
+static int owner_at(const SpanCut *cut, int64_t element) {
+    int owner = 0;
+    while (cut->ranges[owner].first != element || !cut->ranges[owner].count)
+        owner++;
+    return owner;
+}
+
+bool parameters_gather(Parameters *parameters, const Visitor *visitor, Error *error) {
+    Ranks *ranks = parameters->ranks;
+    if (ranks->rank > 0)
+        return parameters->partition->owners == 1 ||
+               parameters_visit(parameters, &(Visitor){visitor->array, false, send_piece, ranks},
+                                error);
+    bool ok = true;
+    for (int span = 0; span < parameters->count; span++) {
+        const SpanCut *cut = &parameters->partition->cuts[span];
+        for (int64_t at = 0; at < parameters->homes[span].shard.span->count;) {
+            const int owner = owner_at(cut, at);
+            ok = owner ? receive_shard(ranks, owner, span, cut->ranges[owner], visitor, ok, error)
+                       : ok && visit_span(parameters, span, visitor, error);
+            at += cut->ranges[owner].count;
+        }
+    }
+    return ok;
+}
+
+void parameters_publish(Parameters *parameters) {
+    if (parameters->host_optimizer)
+        host_optimizer_publish(parameters->host_optimizer);
+    for (int span = 0; span < parameters->count; span++)
+        if (!parameters->homes[span].hosted && !parameters->homes[span].streams)
+            weights_from_master(parameters, span, parameters->homes[span].resident);
+    device_finish(parameters->device);
+    weights_mark_stale(parameters);
+}

@@ -1,0 +1,54 @@
+#include "training/sampler.h"
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "data/order.h"
+
+Examples examples_new(const Dataset *dataset, int64_t capacity) {
+    const DatasetInfo *info = dataset_info(dataset);
+    const int64_t stride = round_up((int64_t)info->storage_bytes, sizeof(max_align_t));
+    capacity = min64(capacity, info->count);
+    return (Examples){.items = NEW(Example, capacity),
+                      .storage = xmalloc((size_t)(capacity * stride)),
+                      .storage_stride = stride};
+}
+
+void examples_free(Examples *examples) {
+    free(examples->items);
+    free(examples->storage);
+}
+
+static Example *add_example(Examples *examples, const Dataset *dataset, int64_t index,
+                            int64_t epoch) {
+    Example *example = &examples->items[examples->count];
+    dataset_example(dataset, index, epoch,
+                    bytes_after(examples->storage, examples->count * examples->storage_stride),
+                    example);
+    examples->count++;
+    return example;
+}
+
+void examples_in_order(Examples *examples, const Dataset *dataset, int64_t first, int64_t count) {
+    examples->count = 0;
+    for (int64_t i = first; i < min64(first + count, dataset_info(dataset)->count); i++)
+        add_example(examples, dataset, i, 0)->key = 0;
+}
+
+int64_t sampler_steps_per_epoch(const Sampler *sampler) {
+    const int64_t count = dataset_info(sampler->dataset)->count;
+    return sampler->drop_last ? count / sampler->batch : ceil_div(count, sampler->batch);
+}
+
+void sampler_draw(const Sampler *sampler, int64_t step, Examples *examples) {
+    const int64_t count = dataset_info(sampler->dataset)->count;
+    const int64_t epoch = step / sampler_steps_per_epoch(sampler);
+    const int64_t first = step % sampler_steps_per_epoch(sampler) * sampler->batch;
+    const uint64_t key =
+        random_at(random_at(sampler->dropout_seed, RANDOM_DROPOUT), (uint64_t)step);
+    examples->count = 0;
+    for (int64_t at = first; at < min64(first + sampler->batch, count); at++) {
+        int64_t index = sampler->shuffle ? order_at(sampler->order_seed, epoch, count, at) : at;
+        add_example(examples, sampler->dataset, index, epoch)->key =
+            random_at(key, (uint64_t)index);
+    }
+}

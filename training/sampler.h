@@ -1,0 +1,32 @@
+/* Which examples make up each step. The order is a function of the seed and the step alone, the
+ * same on any number of ranks. */
+#pragma once
+
+#include "data/dataset.h"
+
+/* Examples with the storage that they point into. Free it with examples_free. */
+typedef struct {
+    Example *items;
+    int32_t count;
+    void *storage;
+    int64_t storage_stride;
+} Examples;
+
+Examples examples_new(const Dataset *dataset, int64_t capacity);
+void examples_free(Examples *examples);
+
+/* Examples `first` to first + count - 1, in the file's order and cut at its end. */
+void examples_in_order(Examples *examples, const Dataset *dataset, int64_t first, int64_t count);
+
+typedef struct {
+    const Dataset *dataset;
+    int64_t batch; /* examples in a step; an epoch's last step may have fewer */
+    bool shuffle, drop_last;
+    uint64_t order_seed, dropout_seed;
+} Sampler;
+
+/* 0 if drop_last leaves nothing. */
+int64_t sampler_steps_per_epoch(const Sampler *sampler);
+
+/* The whole step's examples, over all ranks. Steps count from 0. */
+void sampler_draw(const Sampler *sampler, int64_t step, Examples *examples);

@@ -1,0 +1,140 @@
+#include "training/trainer.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/log.h"
+
+/* With no scale to lower, a run that has skipped this many steps will not recover. */
+enum { MOST_SKIPPED_IN_A_ROW = 50 };
+
+bool trainer_prepare(Trainer *trainer, const Job *job, int64_t batch, Error *error) {
+    const Config *config = &job->config;
+    trainer->job = job;
+    trainer->progress = (Progress){.scaler = scaler_start(&config->scaler)};
+    trainer->sampler = (Sampler){.dataset = job->datasets[SPLIT_TRAIN],
+                                 .batch = batch,
+                                 .shuffle = config->shuffle,
+                                 .drop_last = config->drop_last,
+                                 .order_seed = (uint64_t)config->data_seed,
+                                 .dropout_seed = (uint64_t)config->seed};
+    const int64_t steps = sampler_steps_per_epoch(&trainer->sampler);
+    if (steps == 0)
+        return reject(error,
+                      "dataloader_drop_last leaves nothing: the batch is %" PRId64 " and there are "
+                      "%" PRId64 " examples; use a smaller batch",
+                      batch, dataset_info(trainer->sampler.dataset)->count);
+    trainer->total_steps =
+        config->max_steps ? config->max_steps : (int64_t)ceil(config->epochs * (double)steps);
+    return true;
+}
+
+double trainer_epoch(const Trainer *trainer) {
+    return (double)trainer->progress.step / (double)sampler_steps_per_epoch(&trainer->sampler);
+}
+
+int64_t trainer_next_due(const Trainer *trainer, Cadence cadence) {
+    if (cadence.unit == EVERY_NEVER)
+        return INT64_MAX;
+    const int64_t period = cadence.unit == EVERY_EPOCH
+                               ? sampler_steps_per_epoch(&trainer->sampler)
+                               : cadence_steps(cadence, trainer->total_steps);
+    return round_up(trainer->progress.step + 1, period);
+}
+
+/* A step whose work is queued, and whose verdict has not been read. */
+typedef struct {
+    bool pending;
+    StepRecord record;
+    int64_t labels;
+    double since; /* when the step before it ended */
+} Flight;
+
+static bool conclude(Trainer *trainer, Flight *flight, Error *error) {
+    if (!flight->pending)
+        return true;
+    const Verdict verdict = parameters_verdict(engine_parameters(trainer->engine));
+    const double now = clock_seconds();
+    Progress *progress = &trainer->progress;
+    StepRecord record = flight->record;
+    record.step = ++progress->step;
+    record.epoch = trainer_epoch(trainer);
+    record.loss = verdict.loss / (double)max64(flight->labels, 1);
+    record.grad_norm = verdict.norm;
+    record.skipped = verdict.skip;
+    record.seconds = now - flight->since;
+    *flight = (Flight){.since = now};
+
+    progress->applied += !verdict.skip;
+    progress->skipped_in_a_row = verdict.skip ? progress->skipped_in_a_row + 1 : 0;
+    progress->loss += isfinite(record.loss) ? record.loss : 0;
+    progress->losses += isfinite(record.loss) != 0;
+    progress->samples += record.samples;
+    progress->flops += record.flops;
+    progress->seconds += record.seconds;
+    if (!journal_step(trainer->journal, &record, error))
+        return false;
+
+    const bool adapts = progress->scaler.settings.fixed_scale == 0;
+    if (scaler_update(&progress->scaler, verdict.skip) &&
+        (adapts || progress->skipped_in_a_row < MOST_SKIPPED_IN_A_ROW))
+        return true;
+    return fail(error,
+                "step %" PRId64 ": the gradients have not been finite for %" PRId64
+                " steps, and the "
+                "loss scale of %g cannot fall; try bf16 or a lower learning_rate",
+                progress->step, progress->skipped_in_a_row, progress->scaler.scale);
+}
+
+static void queue_update(Trainer *trainer, StepRecord *record) {
+    const Config *config = &trainer->job->config;
+    const int64_t applied = trainer->progress.applied;
+    OptimizerSettings settings = config->optimizer;
+    schedule_betas(&config->schedule, applied, settings.betas);
+    record->learning_rate = schedule_rate(&config->schedule, trainer->total_steps, applied);
+    record->loss_scale = trainer->progress.scaler.scale;
+    const Rule rule = rule_for_update(&settings, record->learning_rate, applied + 1);
+    parameters_update(engine_parameters(trainer->engine), &rule, record->loss_scale, config->clip);
+}
+
+static bool queue_step(Trainer *trainer, const Examples *examples, Flight *flight, Error *error) {
+    const Setup *setup = trainer->setup;
+    const Ranks *ranks = setup->ranks;
+    const BatchShape whole = batch_measure(setup->model, examples->items, examples->count);
+    const int64_t first = (int64_t)examples->count * ranks->rank / ranks->count;
+    const int64_t end = (int64_t)examples->count * (ranks->rank + 1) / ranks->count;
+    const int64_t turns = ceil_div(ceil_div(examples->count, ranks->count), setup->micro_batch);
+
+    for (int64_t turn = 0; turn < turns; turn++) {
+        const int64_t at = min64(first + turn * setup->micro_batch, end);
+        engine_forward(trainer->engine, examples->items + at,
+                       (int32_t)min64(setup->micro_batch, end - at));
+        /* Only backward needs the last step's verdict, for its loss scale. Reading it here leaves
+         * the device a whole forward to get on with. */
+        if (!conclude(trainer, flight, error))
+            return false;
+        const double weight = trainer->progress.scaler.scale / (double)max64(whole.labels, 1);
+        engine_backward(trainer->engine, (float)weight, (Turn){turn == 0, turn == turns - 1});
+    }
+
+    const bool decodes = is_encoder_decoder(&setup->model->architecture);
+    flight->pending = true;
+    flight->labels = whole.labels;
+    flight->record = (StepRecord){.samples = whole.sequences,
+                                  .tokens = whole.tokens + (decodes ? whole.target_tokens : 0),
+                                  .flops = model_flops(setup->model, &whole)};
+    queue_update(trainer, &flight->record);
+    return true;
+}
+
+bool trainer_run(Trainer *trainer, int64_t until, Error *error) {
+    Examples examples = examples_new(trainer->sampler.dataset, trainer->sampler.batch);
+    Flight flight = {.since = clock_seconds()};
+    bool ok = true;
+    for (int64_t step = trainer->progress.step; step < until && ok; step++) {
+        sampler_draw(&trainer->sampler, step, &examples);
+        ok = queue_step(trainer, &examples, &flight, error);
+    }
+    examples_free(&examples);
+    return ok && conclude(trainer, &flight, error);
+}

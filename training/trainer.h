@@ -1,0 +1,40 @@
+/* The step loop. */
+#pragma once
+
+#include "training/engine.h"
+#include "training/job.h"
+#include "training/journal.h"
+#include "training/sampler.h"
+
+/* How far a run has come. With the Parameters, it is all the state that there is. */
+typedef struct {
+    int64_t step;    /* steps done, skipped ones too */
+    int64_t applied; /* those that changed the weights */
+    int64_t skipped_in_a_row;
+    LossScaler scaler;
+    /* Sums over the steps done; the loss over those where it was finite. */
+    double loss, flops, seconds;
+    int64_t losses, samples;
+} Progress;
+
+/* Borrows all that it points to. */
+typedef struct {
+    const Job *job;
+    const Setup *setup;
+    Engine *engine;
+    Journal *journal;
+    Sampler sampler;
+    int64_t total_steps;
+    Progress progress;
+} Trainer;
+
+/* Sets the sampler, the length of the run and the progress at its start. */
+MUST_CHECK bool trainer_prepare(Trainer *trainer, const Job *job, int64_t batch, Error *error);
+
+/* Trains until `until` steps are done, and returns when their results are known and logged. */
+MUST_CHECK bool trainer_run(Trainer *trainer, int64_t until, Error *error);
+
+double trainer_epoch(const Trainer *trainer);
+
+/* The first step after the current one at which `cadence` is due; INT64_MAX if it never is. */
+int64_t trainer_next_due(const Trainer *trainer, Cadence cadence);
