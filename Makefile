@@ -66,10 +66,10 @@ $(BUILD)/%.cu.o: %.cu
 # stb_ds hashes by shifting into the sign bit.
 $(BUILD)/base/containers.c.o: ALL_CFLAGS += -fno-sanitize=shift
 
-test: $(TESTS)
+test: $(BUILD)/train $(TESTS)
 	@tests/run.sh $(TESTS)
 
-test-gpu: $(GPU_TESTS)
+test-gpu: $(BUILD)/train $(GPU_TESTS)
 	@tests/run.sh $(GPU_TESTS)
 
 clean:

@@ -1,0 +1,2 @@
+#define DEVICE "cuda"
+#include "tests/support/same_bits_cases.h"

@@ -1,0 +1,2 @@
+#define DEVICE "cpu"
+#include "tests/support/same_bits_cases.h"

@@ -1,0 +1,41 @@
+/* Whole runs of tiny models, in the test's own folder. Strings and JSON last until the test ends.
+ * Arguments are written as on a command line, and split at spaces. */
+#pragma once
+
+#include "base/json.h"
+#include "tests/support/check.h"
+
+enum { TINY_VOCABULARY = 1203, TINY_LENGTH = 40, TINY_TARGET = 12 };
+
+/* Each writes a model's config.json and `examples` lines of token ids, and returns the arguments
+ * that train one on the other from random weights. With `full`, every example is the longest. */
+const char *tiny_bert(int layers, int examples, bool full);
+const char *tiny_t5(int layers, int examples, bool full);
+
+/* Splits `text` into a NULL-ended list, and counts it. */
+char **split_arguments(const char *text, int *count);
+
+typedef struct {
+    int status; /* the exit status, or 128 plus the signal */
+    const char *out, *err;
+} Outcome;
+
+/* Runs the `train` that was built with the tests. */
+Outcome program(const char *format, ...) PRINTF_LIKE(1);
+
+/* The same, and fails the test unless it succeeds. */
+Outcome program_ok(const char *format, ...) PRINTF_LIKE(1);
+
+/* The same, in the background. Its output goes to the test's. */
+int program_start(const char *format, ...) PRINTF_LIKE(1);
+int program_wait(int process); /* as Outcome.status */
+
+const char *read_text(const char *path);
+const Json *parse_json(const char *text);
+const Json *read_log(const char *folder); /* the lines of its log.jsonl, as an array */
+
+/* The value at a path such as "device.parts.weights". Fails the test if there is none. */
+const Json *json_at(const Json *root, const char *path);
+double number_at(const Json *root, const char *path);
+
+bool same_files(const char *a, const char *b);
