@@ -224,7 +224,7 @@ static __global__ void __launch_bounds__(LONGEST_LINE, 1)
 
 /* A block takes a row at a time, and keeps its running sums in the workspace. */
 template <typename T, typename S>
-static __global__ void __launch_bounds__(LOOPED_THREADS)
+static __global__ void __launch_bounds__(LOOPED_THREADS, LOOPED_BLOCKS)
     add_norm_backward_looped(AddNormBackward op, float *partials) {
     float *dbias = block_partials(partials, SUM_DBIAS, op.width);
     float *dgain = block_partials(partials, SUM_DGAIN, op.width);

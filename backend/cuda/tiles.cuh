@@ -169,12 +169,14 @@ template <int ROWS> DEVICE_FN uint32_t row_words(Dropout dropout, int first, int
     return dropout.rate > 0 && lane < ROWS && row < rows ? dropout_row(dropout, row, 0) : 0;
 }
 
+/* The product is never fused with a later sum, so results have the CPU's bits. */
 template <int N> DEVICE_FN Floats<N> drop(Floats<N> x, const Mask<N> &mask, uint32_t row_word) {
     if (mask.threshold) {
 #pragma unroll
         for (int i = 0; i < N; i++)
-            x.at[i] =
-                dropout_keeps(row_word, mask.columns[i], mask.threshold) ? x.at[i] * mask.gain : 0;
+            x.at[i] = dropout_keeps(row_word, mask.columns[i], mask.threshold)
+                          ? __fmul_rn(x.at[i], mask.gain)
+                          : 0;
     }
     return x;
 }
