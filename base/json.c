@@ -207,20 +207,6 @@ static bool is_number(const char *at, size_t length) {
     return at == end;
 }
 
-/* How long the unquoted value at the parser is. Only a lenient one may hold spaces. */
-static size_t word_length(const Parser *p) {
-    size_t length = 0;
-    for (const char *at = p->at; (unsigned char)*at >= ' ' && !strchr(",[]{}\"", *at); at++) {
-        if (*at == ' ' && !p->lenient)
-            break;
-        if (starts_comment(at) && (at == p->at || at[-1] == ' ' || *at == '#' || at[1] == '*'))
-            break;
-        if (*at != ' ')
-            length = (size_t)(at + 1 - p->at);
-    }
-    return length;
-}
-
 static bool spells(const Parser *p, size_t length, const char *word) {
     return length == strlen(word) && memcmp(p->at, word, length) == 0;
 }
@@ -229,21 +215,41 @@ static bool is_literal(const Parser *p, size_t length, const char *json, const c
     return spells(p, length, json) || (p->lenient && spells(p, length, python));
 }
 
+static JsonType type_of_word(const Parser *p, size_t length) {
+    if (is_number(p->at, length) || spells(p, length, "NaN") || spells(p, length, "Infinity") ||
+        spells(p, length, "-Infinity"))
+        return JSON_NUMBER;
+    if (is_literal(p, length, "true", "True") || is_literal(p, length, "false", "False"))
+        return JSON_BOOL;
+    return is_literal(p, length, "null", "None") ? JSON_NULL : JSON_STRING;
+}
+
+/* How long the unquoted value at the parser is. Only a lenient one may hold spaces. A comment ends
+ * it after a space or a number, but not within a path such as s3://bucket. */
+static size_t word_length(const Parser *p) {
+    size_t length = 0;
+    bool is_text = false;
+    for (const char *at = p->at; (unsigned char)*at >= ' ' && !strchr(",[]{}\"", *at); at++) {
+        bool after_space = at == p->at || at[-1] == ' ';
+        if (*at == ' ' && !p->lenient)
+            break;
+        if (starts_comment(at)) {
+            is_text = is_text || type_of_word(p, length) == JSON_STRING;
+            if (after_space || !is_text)
+                break;
+        }
+        if (*at != ' ')
+            length = (size_t)(at + 1 - p->at);
+    }
+    return length;
+}
+
 static bool parse_word(Parser *p, Json *value) {
     size_t length = word_length(p);
     if (length == 0)
         return expected(p, "a value");
-
-    if (is_number(p->at, length) || spells(p, length, "NaN") || spells(p, length, "Infinity") ||
-        spells(p, length, "-Infinity"))
-        value->type = JSON_NUMBER;
-    else if (is_literal(p, length, "true", "True") || is_literal(p, length, "false", "False"))
-        value->type = JSON_BOOL;
-    else if (is_literal(p, length, "null", "None"))
-        value->type = JSON_NULL;
-    else if (p->lenient)
-        value->type = JSON_STRING;
-    else
+    value->type = type_of_word(p, length);
+    if (value->type == JSON_STRING && !(p->lenient && p->depth > 0))
         return refuse(p, "expected a value, not '%.*s'",
                       (int)utf8_valid_length(p->at, (size_t)min64((int64_t)length, 40)), p->at);
 

@@ -94,6 +94,10 @@ char *spellings_nearest(const Spelling *spellings, const char *name) {
     return xstrdup(nearest.name);
 }
 
+bool key_is_switch(const Key *key) {
+    return key->type == VALUE_BOOL || (key->choices && strcmp(key->choices[0].word, "true") == 0);
+}
+
 static bool is_offered(const Choice *choice) {
     return choice->word && choice->word[0];
 }
@@ -117,7 +121,7 @@ void config_print_keys(FILE *stream) {
         if (key->effect != KEY_SETS)
             continue;
         (void)fprintf(stream, "  --%s", spellings[i].name);
-        if (key->type == VALUE_ENUM && next != key)
+        if (key->type == VALUE_ENUM && next != key && !key_is_switch(key))
             (void)fprintf(stream, ": %s", choices_list(key->choices).text);
         (void)fputc('\n', stream);
         described = key->text ? key : described;

@@ -97,6 +97,9 @@ typedef struct {
 
 extern const Key config_table[]; /* ends in a row without names */
 
+/* Whether a KEY_SETS row takes true and false. */
+bool key_is_switch(const Key *key);
+
 /* One name of a row, in full: "optimizer.params.lr". */
 typedef struct {
     char name[96];

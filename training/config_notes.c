@@ -10,20 +10,15 @@ static bool has_switches(const Json *block, bool *on) {
     if (block->type != JSON_OBJECT)
         return false;
     const Json *enabled = json_get(block, "enabled");
-    bool found = enabled;
-    if (enabled)
+    if (enabled) {
         *on |= value_is(enabled, "true") || value_is(enabled, "1");
-    else
-        JSON_EACH(member, block) {
-            found |= has_switches(member, on);
-        }
+        return true;
+    }
+    bool found = false;
+    JSON_EACH(member, block) {
+        found |= has_switches(member, on);
+    }
     return found;
-}
-
-static bool is_number(const Json *value, const char *number) {
-    char *rest = NULL, *number_rest;
-    return (value->type == JSON_NUMBER || value->type == JSON_STRING) &&
-           strtod(value->text, &rest) == strtod(number, &number_rest) && !*rest && !*number_rest;
 }
 
 static bool is_on(const Json *value, const char *off) {
@@ -36,12 +31,12 @@ static bool is_on(const Json *value, const char *off) {
         }
         return on;
     }
-    if (off && (value_is(value, off) || is_number(value, off)))
+    if (off && value_is(value, off))
         return false;
     if (off && strcmp(off, "true") == 0)
         return true;
     return !(value_is(value, "false") || value_is(value, "no") || value_is(value, "none") ||
-             value_is(value, "") || is_number(value, "0"));
+             value_is(value, "") || value_is(value, "0"));
 }
 
 bool settings_check_refused(const Settings *settings, Error *error) {

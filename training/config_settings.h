@@ -41,8 +41,7 @@ MUST_CHECK bool settings_merge(Settings *settings, Asked *asked, Error *error);
 void setting_override(Setting *loser, const Setting *winner);
 bool setting_conflict(const Setting *first, const Setting *second, Error *error); /* false */
 
-/* Whether a value is the word, in any letter case. Booleans and numbers count as they are written.
- */
+/* Whether a value is the word in any letter case, or the same number however it is written. */
 bool value_is(const Json *value, const char *word);
 
 /* Refuses what is on and should not be. */

@@ -88,13 +88,6 @@ static bool looks_like_config(const char *word) {
     return dot && (strcmp(dot, ".json") == 0 || strcmp(dot, ".hjson") == 0);
 }
 
-/* Whether the flag means something when it stands alone. */
-static bool may_be_switch(const Key *key) {
-    if (!key || key->effect != KEY_SETS || key->type == VALUE_BOOL)
-        return true;
-    return key->choices && strcmp(key->choices[0].word, "true") == 0;
-}
-
 /* A flag's value stays text, which every type can be read from, unless it is null or JSON. */
 static bool flag_value(Gatherer *g, const Key *key, const char *name, const char *text,
                        Json *value) {
@@ -130,7 +123,8 @@ static bool read_flag(Gatherer *g, int argc, char *const *argv, int *at) {
         name += 3;
         text = "false";
     }
-    bool needs_value = !may_be_switch(key), takes_path = needs_value || is_deepspeed(name);
+    bool needs_value = key && key->effect == KEY_SETS && !key_is_switch(key);
+    bool takes_path = needs_value || is_deepspeed(name);
     bool takes_many = key && key->effect != KEY_SETS; /* as in --report_to wandb tensorboard */
     while ((!text || (takes_many && !equals)) && *at + 1 < argc && !is_flag(argv[*at + 1]) &&
            (takes_path || !looks_like_config(argv[*at + 1])))

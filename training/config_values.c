@@ -29,8 +29,15 @@ static const char *text_of(const Json *value) {
     return has_text && strlen(value->text) == value->length ? value->text : NULL;
 }
 
+static double number_in(const char *text) {
+    char *rest;
+    double number = strtod(text, &rest);
+    return rest > text && !*rest ? number : NAN;
+}
+
 bool value_is(const Json *value, const char *word) {
-    return text_of(value) && strcasecmp(text_of(value), word) == 0;
+    const char *text = text_of(value);
+    return text && (strcasecmp(text, word) == 0 || number_in(text) == number_in(word));
 }
 
 static bool read_bool(const Json *value, Reading *reading) {

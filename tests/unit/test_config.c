@@ -1,0 +1,365 @@
+#include <string.h>
+
+#include "base/containers.h"
+#include "base/text.h"
+#include "tests/support/check.h"
+#include "training/config_keys.h"
+
+static Config config;
+
+/* Loads `json` as a.json, followed by `arguments`, which are split at spaces. */
+static bool load(const char *json, const char *arguments) {
+    config_free(&config);
+    char *argv[32] = {(char *)test_write("a.json", json)}, *rest;
+    int argc = 1;
+    for (char *words = (char *)test_format("%s", arguments);
+         (argv[argc] = strtok_r(words, " ", &rest)); words = NULL)
+        argc++;
+    return config_load(argc, argv, &config, &test_error);
+}
+
+#define LOAD(json, arguments) CHECK_OK(load(json, arguments))
+#define CHECK_SAID(part) CHECK_HOLDS(test_stderr(), part)
+#define CHECK_SILENCE() CHECK_TEXT(test_stderr(), "")
+
+/* "total=micro x accumulation", or NULL on error. */
+static const char *batch(const char *json, const char *arguments, int ranks) {
+    LOAD(json, arguments);
+    BatchSize size;
+    if (!batch_size_resolve(&config.batch, ranks, &size, &test_error))
+        return NULL;
+    return test_format("%d=%dx%d", (int)size.total, (int)size.micro, (int)size.accumulation);
+}
+
+TEST(defaults_are_hugging_faces) {
+    LOAD("{}", "");
+    CHECK(config.schedule.kind == SCHEDULE_LINEAR && config.schedule.rate == 5e-5);
+    CHECK(config.optimizer.kind == RULE_ADAMW && config.optimizer.eps == 1e-8);
+    CHECK(config.optimizer.betas[1] == 0.999 && config.optimizer.decay == 0 && config.clip == 1);
+    CHECK(config.epochs == 3 && config.seed == 42 && config.data_seed == 42 && config.dropout < 0);
+    CHECK(config.precision == DTYPE_F32 && config.scaler.fixed_scale == 1);
+    CHECK(!config.task_given && !config.data.max_seq_length && !config.memory.given.recompute);
+    CHECK_SILENCE();
+}
+
+TEST(flags_in_every_form) {
+    LOAD("{shuffle: true, bf16: true}",
+         "--fp16 --learning-rate .5 --zero_optimization.stage=2 --no_shuffle --do_eval False "
+         "--local_rank=-1 --optimizer.params.betas [0.8,0.9] --source_prefix [X] --json "
+         "--max_steps -1 --seed 1 --seed 2 --no_cuda");
+    CHECK(config.precision == DTYPE_F16 && config.schedule.rate == 0.5 && config.zero_stage == 2);
+    CHECK(!config.shuffle && config.json && config.max_steps == 0 && config.seed == 2);
+    CHECK(config.optimizer.betas[0] == 0.8 && config.optimizer.betas[1] == 0.9);
+    CHECK_TEXT(config.data.source_prefix, "[X]");
+    CHECK_INT(config.device, USE_CPU);
+    CHECK_SAID("fp16 true (command line) overrides bf16 true (a.json:1)");
+
+    LOAD("{fp16: {enabled: true}}", "--fp16 false");
+    CHECK_INT(config.precision, DTYPE_F32);
+    test_write("b.json", "{seed: 7}");
+    LOAD("{}", "--report_to wandb tensorboard --fp16 b.json");
+    CHECK(config.precision == DTYPE_F16 && config.seed == 7);
+
+    CHECK_REJECTS(load("{}", "--seed"), "--seed needs a value");
+    CHECK_REJECTS(load("{}", "--fp16 fasle"), "fp16 cannot be \"fasle\"; use true or false");
+    CHECK_REJECTS(load("{}", "-x"), "flags start with --");
+    CHECK_REJECTS(load("{}", "absent.json"), "absent.json: cannot open");
+}
+
+TEST(later_sources_override_under_any_spelling) {
+    test_write("b.json", "{learning_rate: 0.2, fp16: {hysteresis: 5}, max_steps: null}");
+    LOAD("{optimizer: {params: {lr: 0.1}}, fp16: {enabled: true, loss_scale_window: 9}, "
+         "max_steps: 5}",
+         "b.json");
+    CHECK(config.schedule.rate == 0.2 && config.max_steps == 0);
+    CHECK(config.scaler.window == 9 && config.scaler.hysteresis == 5);
+    CHECK_SAID("learning_rate 0.2 (b.json:1) overrides optimizer.params.lr 0.1 (a.json:1)");
+
+    LOAD("{}", "--learning_rate 0.3 b.json");
+    CHECK(config.schedule.rate == 0.3);
+    LOAD("{warmup_steps: 5}", "--warmup_ratio 0.1");
+    CHECK(config.schedule.warmup_steps == 0 && config.schedule.warmup_ratio == 0.1);
+    LOAD("{scheduler: {type: OneCycle}}", "--scheduler null");
+    CHECK_INT(config.schedule.kind, SCHEDULE_LINEAR);
+    LOAD("{optim: lion_32bit}", "--adafactor false");
+    CHECK_INT(config.optimizer.kind, RULE_LION);
+    LOAD("{adafactor: true}", "--adafactor false");
+    CHECK_INT(config.optimizer.kind, RULE_ADAMW);
+}
+
+TEST(a_flag_can_mend_a_file) {
+    LOAD("{optimizer: {type: OneBitAdam}, amp: {enabled: true}, load_best_model_at_end: true}",
+         "--optim adagrad --amp.enabled false --no_load_best_model_at_end");
+    CHECK_INT(config.optimizer.kind, RULE_ADAGRAD);
+    LOAD("{fp16: true, bf16: true}", "--no_fp16");
+    CHECK_INT(config.precision, DTYPE_BF16);
+}
+
+TEST(one_source_cannot_disagree_with_itself) {
+    test_write("ds.json", "{\n gradient_clipping: 0.5\n}");
+    CHECK_REJECTS(load("{max_grad_norm: 1, deepspeed: ds.json}", ""),
+                  "max_grad_norm 1 (a.json:1) and gradient_clipping 0.5 (ds.json:2) disagree");
+    LOAD("{max_grad_norm: 5e-1, deepspeed: ds.json}", "");
+    CHECK_REJECTS(load("{seed: 1, deepspeed: {seed: 2}}", ""), "disagree");
+    CHECK_REJECTS(load("{fp16: true, bf16: {enabled: true}}", ""), "disagree");
+    CHECK_REJECTS(load("{adam_beta2: 0.9, optimizer: {params: {betas: [0.9, 0.95]}}}", ""),
+                  "adam_beta2 0.9 (a.json:1) and optimizer.params.betas 0.95");
+    CHECK_REJECTS(load("{learning_rate: 3e-5, scheduler: {params: {warmup_max_lr: 1e-3}}}", ""),
+                  "disagree");
+}
+
+TEST(pairs_that_the_trainer_allows_give_way) {
+    LOAD("{logging_steps: 5, lr_scheduler_type: linear, optim: adamw_torch, deepspeed: {"
+         "steps_per_print: 2000, scheduler: {type: WarmupLR}, optimizer: {type: Adam}}}",
+         "");
+    CHECK(config.logging.steps == 5 && config.schedule.kind == SCHEDULE_WARMUP);
+    CHECK_SAID("overrides steps_per_print 2000");
+    CHECK_SAID("overrides lr_scheduler_type linear");
+}
+
+TEST(the_deepspeed_flag_replaces_the_file_and_yields_to_other_flags) {
+    test_write("ds.json", "{zero_optimization: {stage: 3}, gradient_clipping: 2, seed: 3}");
+    LOAD("{deepspeed: absent.json, max_grad_norm: 1}", "--seed 4 --deepspeed ds.json");
+    CHECK(config.zero_stage == 3 && config.clip == 2 && config.seed == 4);
+    LOAD("{deepspeed: ds.json}", "--deepspeed.zero_optimization.stage 1");
+    CHECK(config.zero_stage == 1 && config.clip == 2);
+    LOAD("{}", "--deepspeed --deepspeed_config ds.json");
+    CHECK_INT(config.zero_stage, 3);
+    CHECK_REJECTS(load("{deepspeed: absent.json}", ""), "a.json:1: deepspeed: absent.json: cannot");
+    CHECK_REJECTS(load("{deepspeed: a.json}", ""), "cannot name another");
+}
+
+TEST(auto_is_filled_as_the_trainer_does) {
+    test_write("ds.json",
+               "{fp16: {enabled: auto}, train_batch_size: auto, gradient_clipping: auto\n"
+               "optimizer: {type: AdamW, params: {lr: auto, betas: auto}}\n"
+               "scheduler: {type: WarmupDecayLR, params: {warmup_max_lr: auto\n"
+               "  warmup_num_steps: auto, total_num_steps: auto}}}");
+    CHECK_TEXT(batch("{deepspeed: ds.json}", "", 2), "16=8x1");
+    CHECK(config.schedule.rate == 5e-5 && config.schedule.warmup_steps == 0);
+    LOAD("{learning_rate: 0.1, fp16: true, warmup_ratio: 0.2}", "--deepspeed ds.json");
+    CHECK(config.schedule.rate == 0.1 && config.schedule.warmup_ratio == 0.2);
+    CHECK(config.precision == DTYPE_F16 && config.schedule.total_steps == 0);
+    CHECK_SILENCE();
+}
+
+TEST(deepspeed_blocks_have_deepspeeds_defaults) {
+    LOAD("{optimizer: {type: adam}}", "");
+    CHECK(config.optimizer.kind == RULE_ADAMW && config.schedule.rate == 1e-3);
+    CHECK_INT(config.schedule.kind, SCHEDULE_CONSTANT);
+    LOAD("{deepspeed: {optimizer: {type: Adagrad}}}", "");
+    CHECK(config.schedule.rate == 1e-2 && config.optimizer.eps == 1e-10);
+    CHECK_INT(config.schedule.kind, SCHEDULE_LINEAR);
+    LOAD("{optimizer: {type: Adam, params: {adam_w_mode: false}}}", "");
+    CHECK_INT(config.optimizer.kind, RULE_ADAM);
+    LOAD("{optimizer: {type: AdamW, params: {adam_w_mode: false}}}", "");
+    CHECK_INT(config.optimizer.kind, RULE_ADAMW);
+
+    LOAD("{optimizer: {type: Lamb, params: {lr: 3e-5}}, scheduler: {type: WarmupDecayLR}}", "");
+    CHECK(config.schedule.rate == 3e-5 && config.schedule.warmup_steps == 1000);
+    CHECK(config.optimizer.max_trust == 10 && config.optimizer.min_trust == 0.01);
+    LOAD("{scheduler: {type: OneCycle, params: {cycle_min_lr: 0, cycle_max_lr: 1\n"
+         "cycle_first_step_size: 7, cycle_first_stair_count: 2}}}",
+         "");
+    CHECK(config.schedule.one_cycle.down_steps == 7 && config.schedule.one_cycle.down_stairs == 2);
+    CHECK_REJECTS(load("{scheduler: {type: OneCycle}}", ""), "add cycle_min_lr and cycle_max_lr");
+}
+
+TEST(the_batch_triple) {
+    const char *all = "{train_batch_size: 32, train_micro_batch_size_per_gpu: 8\n"
+                      "gradient_accumulation_steps: 1}";
+    CHECK_TEXT(batch("{train_batch_size: 24}", "", 2), "24=12x1");
+    CHECK_TEXT(batch("{train_batch_size: 24, per_device_train_batch_size: 3}", "", 2), "24=3x4");
+    CHECK(!config.memory.given.accumulation);
+    CHECK_TEXT(batch("{train_batch_size: 24, gradient_accumulation_steps: 3}", "", 2), "24=4x3");
+    CHECK(config.memory.given.accumulation);
+    CHECK_TEXT(batch("{gradient_accumulation_steps: 3}", "", 1), "24=8x3");
+    CHECK_TEXT(batch(all, "", 4), "32=8x1");
+    CHECK_REJECTS(batch(all, "", 1), "add --gpus 4, or --gradient_accumulation_steps 4");
+    CHECK_REJECTS(batch("{train_batch_size: 5}", "", 2), "train_batch_size 5 (a.json:1), 2 ranks");
+    CHECK_REJECTS(batch("{train_batch_size: 2, per_device_train_batch_size: 4}", "", 1), "must be");
+    CHECK_REJECTS(batch("{per_device_train_batch_size: 2e9}", "", 2), "cannot hold");
+
+    CHECK_TEXT(batch(all, "--per_device_train_batch_size 4", 4), "32=4x2");
+    CHECK_SAID("gradient_accumulation_steps 1 (a.json:2) gives way");
+    CHECK_TEXT(batch(all, "--per_device_train_batch_size 5", 4), "20=5x1");
+    CHECK_TEXT(batch(all, "--train_batch_size 12", 4), "12=3x1");
+}
+
+TEST(memory_keys_say_whether_they_were_given) {
+    const MemorySettings *memory = &config.memory;
+    LOAD("{activation_checkpointing: {}}", "");
+    CHECK(memory->recompute && memory->given.recompute && memory->recompute_layers == ALL_LAYERS);
+    CHECK(!memory->given.host_checkpoints && !memory->given.optimizer_place && memory->pin_memory);
+    LOAD("{}", "--activation_checkpointing.layers 3 --activation_checkpointing.cpu_checkpointing");
+    CHECK(memory->recompute && memory->recompute_layers == 3 && memory->host_checkpoints);
+    LOAD("{gradient_checkpointing: false, activation_checkpointing: {cpu_checkpointing: true}\n"
+         "zero_optimization: {offload_optimizer: {device: none, delayed_update: true}}}",
+         "");
+    CHECK(!memory->recompute && memory->given.recompute && !memory->host_checkpoints);
+    CHECK(memory->optimizer_place == PLACE_DEVICE && memory->given.optimizer_place);
+    CHECK(!memory->delayed_update && !memory->given.weight_place);
+    CHECK_SAID("cpu_checkpointing: recomputation is off");
+    CHECK_SAID("delayed_update: the offload block names no device");
+}
+
+TEST(offload) {
+    const MemorySettings *memory = &config.memory;
+    LOAD("{zero_optimization: {offload_optimizer: {device: cpu, ratio: 0.5, pin_memory: false}\n"
+         "offload_param: {device: nvme, nvme_path: /fast, pin_memory: true}}}",
+         "");
+    CHECK(memory->optimizer_place == PLACE_HOST && memory->ratio == 0.5 && !memory->pin_memory);
+    CHECK_INT(memory->weight_place, PLACE_DISK);
+    CHECK_TEXT(memory->weight_path, "/fast");
+    CHECK_REJECTS(load("{}", "--zero_optimization.offload_param.device nvme"), "add nvme_path");
+}
+
+TEST(old_spellings) {
+    LOAD("{'zero_optimization': True, 'bfloat16': {'enabled': True}, 'evaluation_strategy': "
+         "'epoch'}",
+         "");
+    CHECK(config.zero_stage == 1 && config.precision == DTYPE_BF16);
+    CHECK(config.evaluation.unit == EVERY_EPOCH && config.do_eval);
+    LOAD("{zero_optimization: {stage: 2.0, cpu_offload: true, cpu_offload_params: true}}", "");
+    CHECK(config.memory.optimizer_place == PLACE_HOST && config.memory.weight_place == PLACE_HOST);
+    CHECK_INT(config.zero_stage, 2);
+    CHECK_SILENCE();
+}
+
+TEST(sizes_have_units) {
+    LOAD("{device_memory_limit: '7.25GiB', host_memory_limit: '8 gb'}", "");
+    CHECK(config.device_memory_limit == 29 * GIB / 4 && config.host_memory_limit == 8000000000);
+    LOAD("{device_memory_limit: 512M, host_memory_limit: 1e9}", "");
+    CHECK(config.device_memory_limit == 512 * MIB && config.host_memory_limit == 1000000000);
+    CHECK_REJECTS(load("{device_memory_limit: 8}", ""), "use a size with a unit");
+    CHECK_REJECTS(load("{device_memory_limit: '8 gigs'}", ""), "use a size with a unit");
+}
+
+TEST(files_decide_what_is_done_unless_it_is_named) {
+    const char *files = "{train_file: t, validation_file: v}";
+    LOAD(files, "");
+    CHECK(config.do_train && config.do_eval && !config.do_predict);
+    LOAD(files, "--do_eval");
+    CHECK(!config.do_train && config.do_eval);
+    CHECK_SAID("no effect: train_file: do_train is off");
+    LOAD(files, "--no_do_eval");
+    CHECK(config.do_train && !config.do_eval);
+}
+
+TEST(cadences) {
+    LOAD("{eval_steps: 0.25, logging_steps: 7}", "");
+    CHECK(config.evaluation.unit == EVERY_STEPS && cadence_steps(config.evaluation, 10) == 3);
+    LOAD("{eval_strategy: steps, logging_steps: 7}", "");
+    CHECK_INT(cadence_steps(config.evaluation, 100), 7);
+    LOAD("{steps_per_print: 0}", "");
+    CHECK(config.logging.unit == EVERY_NEVER && config.evaluation.unit == EVERY_NEVER);
+}
+
+TEST(the_task_gives_keys_their_meaning) {
+    const char *qa = "{max_answer_length: 40, doc_stride: 0, num_beams: 2}";
+    LOAD(qa, "");
+    config_for_task(&config, TASK_QA, false);
+    CHECK(config.data.max_target_length == 0 && config.data.doc_stride == DOC_STRIDE_NONE);
+    CHECK_TEXT(test_stderr(), "no effect: num_beams: not used by this task with this model\n");
+    LOAD(qa, "");
+    config_for_task(&config, TASK_QA, true);
+    CHECK_INT(config.data.max_target_length, 40);
+    CHECK_SAID("no effect: doc_stride: not used");
+    LOAD("{text_column: body, task: classification}", "");
+    config_for_task(&config, config.task, false);
+    CHECK_TEXT(config.data.text_columns, "body");
+}
+
+TEST(bad_values_name_file_line_and_cure) {
+    CHECK_REJECTS(load("{\n\n lr_scheduler_type: 'cosin'}", ""),
+                  "a.json:3: lr_scheduler_type cannot be \"cosin\"; use linear, cosine, ");
+    CHECK_REJECTS(load("{attention: cudnn}", ""), "use auto or native");
+    CHECK_REJECTS(load("{seed: 1.5}", ""), "seed cannot be 1.5; use a whole number");
+    CHECK_REJECTS(load("{learning_rate: '3e-5x'}", ""), "use a number, 0 or more");
+    CHECK_REJECTS(load("{learning_rate: NaN}", ""), "cannot be NaN");
+    CHECK_REJECTS(load("{dropout: 1}", ""), "from 0 to below 1");
+    CHECK_REJECTS(load("{warmup_steps: 2.5}", ""), "a whole number of steps");
+    CHECK_REJECTS(load("{output_dir: [1]}", ""), "cannot be a list");
+    CHECK_REJECTS(load("{output_dir: 'a\\u0000b'}", ""), "output_dir cannot be");
+    CHECK_REJECTS(load("{optimizer: Adam}", ""), "optimizer must be an object");
+    CHECK_REJECTS(load("{optimizer: {params: {betas: [0.9]}}}", ""), "a list of two numbers");
+    CHECK_REJECTS(load("[]", ""), "a config is one object");
+}
+
+TEST(unknown_keys_get_the_nearest_known) {
+    LOAD("{learning_rte: 1\noptimizer: {eps: 1}, zero_optimisation: {stage: 1}}", "--fp61");
+    CHECK_SAID("a.json:1: unknown key learning_rte has no effect; the nearest known key is "
+               "learning_rate\n");
+    CHECK_SAID("a.json:2: unknown key optimizer.eps has no effect; the nearest known key is "
+               "optimizer.params.eps\n");
+    CHECK_SAID("is zero_optimization\n");
+    CHECK_SAID("is fp16\n");
+}
+
+TEST(features_that_are_off_pass_in_silence) {
+    LOAD("{amp: {enabled: auto, opt_level: O1}, resume_from_checkpoint: null, fsdp: []\n"
+         "compression_training: {a: {b: {enabled: false}, bits: 8}}, save_strategy: 'no'\n"
+         "tensorboard: {enabled: false, job_name: j}, tensor_parallel: {autotp_size: 1}\n"
+         "gradient_allreduce_op: mean, predict_with_generate: true, local_rank: -1}",
+         "");
+    CHECK_SILENCE();
+    CHECK_REJECTS(load("{compression_training: {a: {b: {enabled: true}}}}", ""),
+                  "a.json:1: compression_training is refused");
+    CHECK_REJECTS(load("{tensor_parallel: {autotp_size: 2}}", ""), "tensor_parallel is refused");
+    CHECK_REJECTS(load("{}", "--dataset_name squad"), "give it as train_file");
+}
+
+TEST(idle_keys_share_a_line_for_each_reason) {
+    LOAD("{save_steps: 5, fp16: {hysteresis: 3}, save_total_limit: 1}", "");
+    CHECK_TEXT(test_stderr(),
+               "no effect: save_steps, save_total_limit: Ballast writes only the final model\n"
+               "no effect: fp16.hysteresis: fp16 is off\n");
+}
+
+/* Whether turning the key on changes the config or is remarked on. */
+static bool is_heeded(const Spelling *spelling) {
+    const Key *key = spelling->key;
+    const char *const values[] = {"true", "false", "0.5", "3", "1GiB", "[0.5,0.5]"};
+    const char *json = "{deterministic: false}"; /* so that full_determinism has work to do */
+    LOAD(json, "");
+    Config usual;
+    memcpy(&usual, &config, sizeof usual);
+    for (int i = 0; i < COUNT_OF(values); i++) {
+        const char *value = key->type == VALUE_ENUM ? key->choices[i].word : values[i];
+        if (!value)
+            break;
+        size_t said = strlen(test_stderr());
+        bool loaded = load(json, test_format("--%s=%s", spelling->name, value));
+        if (!loaded && key->effect == KEY_REFUSED_WHEN_ON)
+            return strstr(test_error.message, spelling->name);
+        if (loaded && (strstr(test_stderr() + said, spelling->name) ||
+                       memcmp(&usual, &config, offsetof(Config, settings)) != 0))
+            return true;
+    }
+    return false;
+}
+
+TEST(every_key_is_heeded_and_documented) {
+    size_t length;
+    char *manual = text_read(test_source_path("docs/config.md"), &length, &test_error);
+    CHECK_OK(manual);
+    Spelling *spellings = spellings_list();
+    for (const Spelling *s = spellings; s < spellings + arrlen(spellings); s++) {
+        const char *dot = strrchr(s->name, '.');
+        if (spellings_find(spellings, s->name) != s->key)
+            FAIL("%s is hidden by an earlier row", s->name);
+        if (!strstr(manual, test_format("`%s`", s->name)) &&
+            !(dot && strstr(manual, test_format("`%s`", dot))))
+            FAIL("docs/config.md lacks %s", s->name);
+        if (!is_heeded(s))
+            FAIL("%s is silently ignored", s->name);
+    }
+    arrfree(spellings);
+    free(manual);
+}
+
+TEST(help_lists_spellings_above_their_meaning) {
+    config_print_keys(stderr);
+    CHECK_SAID("  --device: auto, cuda or cpu\n  --use_cpu\n  --no_cuda\n        where to run");
+    CHECK(!strstr(test_stderr(), "--amp"));
+}
