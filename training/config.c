@@ -142,7 +142,8 @@ static bool resolve_one_cycle(Asked *asked, Error *error) {
 /* The two families have different defaults, and a config gets those that it would get at home. */
 static bool resolve_schedule(Asked *asked, Error *error) {
     ScheduleSettings *schedule = &asked->config.schedule;
-    const Setting *optimizer = mention(asked, "optimizer.type");
+    const Setting *optimizer =
+        given(asked, &asked->config.optimizer.kind) ? mention(asked, "optimizer.type") : NULL;
     bool automatic = is_auto(asked, &schedule->rate);
     if (!given(asked, &schedule->rate) && !automatic &&
         (optimizer || schedule->kind == SCHEDULE_WARMUP_DECAY))

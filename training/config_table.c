@@ -24,6 +24,11 @@ static const Range FRACTION = {0, BELOW_ONE, "a number from 0 to below 1", false
 static const Range PROBABILITY = {DBL_MIN, BELOW_ONE, "a number between 0 and 1", false};
 static const Range BYTES = {KIB, 0x1p62, "a size with a unit, such as \"7.25GiB\"", true};
 
+static const char FINAL_MODEL_ONLY[] = "Ballast writes only the final model";
+static const char STEPS_IN_LOG[] = "Ballast records each step, and its time, in log.jsonl";
+static const char LOCAL_FILES_ONLY[] =
+    "Ballast reads local files; save the data as JSON or CSV and give it as train_file";
+
 /* clang-format off */
 #define CHOICES(...) .choices = (const Choice[]){__VA_ARGS__, {NULL, 0}}
 #define ALSO {"", 0} /* the words after it are taken, but not offered */
@@ -56,7 +61,8 @@ const Key config_table[] = {
     SET("save_model", save_model, "write the trained model; turn it off to time a run (true)"),
     SET("task", task, "what to train for (inferred from the model and the data)",
         CHOICES({"qa", TASK_QA}, {"seq2seq", TASK_SEQ2SEQ}, {"mlm", TASK_MLM},
-                {"span_corruption", TASK_SPAN_CORRUPTION}, {"classification", TASK_CLASSIFICATION})),
+                {"span_corruption", TASK_SPAN_CORRUPTION},
+                {"classification", TASK_CLASSIFICATION})),
     SET("do_train", do_train, "train (if no do_ key is true: whenever there is a train_file)"),
     SET("do_eval", do_eval, "evaluate on validation_file (likewise)"),
     SET("do_predict", do_predict, "predict on test_file (likewise)"),
@@ -174,7 +180,7 @@ const Key config_table[] = {
         IN(COUNT), FOR(DYNAMIC_SCALE)),
     SET("fp16.consecutive_hysteresis", scaler.consecutive,
         "a clean step forgives earlier overflows (false)", FOR(DYNAMIC_SCALE)),
-    SET("fp16.min_loss_scale", scaler.min_scale, "the scale's floor; overflow there ends the run (1)",
+    SET("fp16.min_loss_scale", scaler.min_scale, "the floor; overflow there ends the run (1)",
         IN(NOT_NEGATIVE), FOR(DYNAMIC_SCALE)),
 
     /* The optimizer */
@@ -198,7 +204,7 @@ const Key config_table[] = {
     SET("adam_epsilon optimizer.params.eps", optimizer.eps,
         "added to the divisor (1e-8; 1e-10 for Adagrad)", IN(NOT_NEGATIVE), FOR(EPS)),
     SET("optimizer.params.bias_correction", optimizer.bias_correction,
-        "Adam, AdamW, Lamb: correct the first moments for starting at 0 (true)", FOR(ADAM_OR_LAMB)),
+        "Adam, AdamW, Lamb: correct the moments for starting at 0 (true)", FOR(ADAM_OR_LAMB)),
     ASK("optimizer.params.adam_w_mode", adam_w_mode,
         "Adam: false adds the decay to the gradient (true)"),
     SET("optimizer.params.max_coeff", optimizer.max_trust, "Lamb: the largest trust ratio (10)",
@@ -216,7 +222,8 @@ const Key config_table[] = {
         CHOICES({"linear", SCHEDULE_LINEAR}, {"cosine", SCHEDULE_COSINE},
                 {"cosine_with_restarts", SCHEDULE_COSINE_RESTARTS},
                 {"polynomial", SCHEDULE_POLYNOMIAL}, {"inverse_sqrt", SCHEDULE_INVERSE_SQRT},
-                {"constant", SCHEDULE_CONSTANT}, {"constant_with_warmup", SCHEDULE_CONSTANT_WARMUP}),
+                {"constant", SCHEDULE_CONSTANT},
+                {"constant_with_warmup", SCHEDULE_CONSTANT_WARMUP}),
         .yields = true),
     SET("scheduler.type", schedule.kind, NULL,
         CHOICES({"WarmupLR", SCHEDULE_WARMUP}, {"WarmupDecayLR", SCHEDULE_WARMUP_DECAY},
@@ -314,46 +321,45 @@ const Key config_table[] = {
         FOR(OFFLOAD)),
 
     /* Saved runs, monitors, the hub */
-    IDLE_WHEN_ON("save_steps", "Ballast writes only the final model"),
-    IDLE_WHEN_ON("save_total_limit", "Ballast writes only the final model"),
-    IDLE_WHEN_ON("save_strategy", "Ballast writes only the final model"),
+    IDLE_WHEN_ON("save_steps", FINAL_MODEL_ONLY),
+    IDLE_WHEN_ON("save_total_limit", FINAL_MODEL_ONLY),
+    IDLE_WHEN_ON("save_strategy", FINAL_MODEL_ONLY),
     IDLE_WHEN_ON("save_only_model save_on_each_node ignore_data_skip metric_for_best_model "
                  "greater_is_better restore_callback_states_from_checkpoint enable_jit_checkpoint "
-                 "checkpoint", "Ballast writes only the final model"),
+                 "checkpoint", FINAL_MODEL_ONLY),
     REFUSE("resume_from_checkpoint", "Ballast writes only the final model; to train that further, "
            "give it as model_name_or_path"),
     REFUSE("load_best_model_at_end", "Ballast writes only the final model; set it to false"),
     REFUSE("early_stopping_patience early_stopping_threshold",
            "Ballast trains to the last step; set max_steps instead"),
-    IDLE_WHEN_ON("tensorboard", "Ballast records each step in log.jsonl"),
-    IDLE_WHEN_ON("csv_monitor", "Ballast records each step in log.jsonl"),
-    IDLE_WHEN_ON("wandb comet report_to run_name project trackio_space_id logging_dir "
-                 "logging_first_step logging_nan_inf_filter include_tokens_per_second "
-                 "include_num_input_tokens_seen", "Ballast records each step in log.jsonl"),
-    IDLE_WHEN_ON("wall_clock_breakdown", "Ballast times whole steps, in log.jsonl"),
-    IDLE_WHEN_ON("activation_checkpointing.profile", "Ballast times whole steps, in log.jsonl"),
-    IDLE_WHEN_ON("flops_profiler comms_logger", "Ballast times whole steps, in log.jsonl"),
-    IDLE_WHEN_ON("memory_breakdown", "Ballast always reports memory, in memory.json"),
-    IDLE_WHEN_ON("skip_memory_metrics", "Ballast always reports memory, in memory.json"),
+    IDLE_WHEN_ON("tensorboard", STEPS_IN_LOG),
+    IDLE_WHEN_ON("csv_monitor", STEPS_IN_LOG),
+    IDLE_WHEN_ON("wandb comet report_to run_name project trackio_space_id trackio_bucket_id "
+                 "trackio_static_space_id logging_dir logging_first_step logging_nan_inf_filter "
+                 "include_tokens_per_second include_num_input_tokens_seen",
+                 STEPS_IN_LOG),
+    IDLE_WHEN_ON("wall_clock_breakdown", STEPS_IN_LOG),
+    IDLE_WHEN_ON("activation_checkpointing.profile", STEPS_IN_LOG),
+    IDLE_WHEN_ON("flops_profiler comms_logger", STEPS_IN_LOG),
+    IDLE_WHEN_ON("memory_breakdown skip_memory_metrics", "memory.json always reports memory"),
     IDLE_WHEN_ON("log_level log_level_replica log_on_each_node debug dump_state",
                  "Ballast has one level of logging", .off = "passive"),
-    REFUSE("dataset_name", "Ballast reads local files; save the data as JSON or CSV and give "
-           "train_file and validation_file"),
-    REFUSE("task_name", "Ballast reads local files; save the data as JSON or CSV and give "
-           "train_file and validation_file"),
+    REFUSE("dataset_name", LOCAL_FILES_ONLY),
+    REFUSE("task_name", LOCAL_FILES_ONLY),
     IDLE_WHEN_ON("dataset_config_name train_split_name validation_split_name test_split_name "
                  "remove_splits cache_dir model_revision token use_auth_token trust_remote_code",
                  "Ballast reads local files", .off = "main"),
     REFUSE("push_to_hub", "Ballast writes to output_dir only; upload that folder afterwards"),
-    IDLE_WHEN_ON("hub_model_id hub_strategy hub_token hub_private_repo hub_always_push hub_revision "
-                 "push_to_hub_model_id push_to_hub_organization push_to_hub_token",
+    IDLE_WHEN_ON("hub_model_id hub_strategy hub_token hub_private_repo hub_always_push "
+                 "hub_revision push_to_hub_model_id push_to_hub_organization push_to_hub_token",
                  "Ballast writes to output_dir only"),
 
     /* What Ballast does in one way only */
-    IDLE("allgather_size zero_optimization. reduce_bucket_size allgather_bucket_size sub_group_size "
-         "prefetch_bucket_size param_persistence_threshold model_persistence_threshold "
-         "max_live_parameters max_reuse_distance stage3_prefetch_bucket_size "
-         "stage3_param_persistence_threshold stage3_model_persistence_threshold "
+    IDLE("allgather_size zero_optimization. reduce_bucket_size allgather_bucket_size "
+         "sub_group_size prefetch_bucket_size param_persistence_threshold "
+         "model_persistence_threshold max_live_parameters max_reuse_distance "
+         "stage3_prefetch_bucket_size stage3_param_persistence_threshold "
+         "stage3_model_persistence_threshold "
          "stage3_max_live_parameters stage3_max_reuse_distance "
          "zero_optimization.offload_optimizer. buffer_count "
          "zero_optimization.offload_param. buffer_count buffer_size max_in_cpu",
@@ -365,7 +371,8 @@ const Key config_table[] = {
          "zero_optimization.offload_optimizer. pipeline_read pipeline_write fast_init",
          "Ballast arranges and overlaps its own transfers"),
     IDLE_WHEN_ON("gradient_checkpointing_kwargs activation_checkpointing. partition_activations "
-                 "contiguous_memory_optimization number_checkpoints synchronize_checkpoint_boundary",
+                 "contiguous_memory_optimization number_checkpoints "
+                 "synchronize_checkpoint_boundary",
                  "a recomputed layer keeps its whole input, in memory taken at the start"),
     IDLE("save_safetensors zero_optimization. gather_16bit_weights_on_model_save "
          "stage3_gather_16bit_weights_on_model_save stage3_gather_fp16_weights_on_model_save",
@@ -394,7 +401,8 @@ const Key config_table[] = {
     IDLE_WHEN_ON("model_type resize_position_embeddings", "the model's config.json decides"),
     IDLE_WHEN_ON("use_fast_tokenizer preprocessing_num_workers streaming keep_linebreaks "
                  "dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor "
-                 "dataloader_persistent_workers", "Ballast has one tokenizer and one loader"),
+                 "dataloader_persistent_workers dataloader_multiprocessing_context "
+                 "dataloader_in_order", "Ballast has one tokenizer and one loader"),
     IDLE_WHEN_ON("local_rank", "a rank is read from the environment", .off = "-1"),
     IDLE_WHEN_ON("pipeline sparse_attention", "as in DeepSpeed, these models do not use it"),
     IDLE_WHEN_ON("compile zero_allow_untested_optimizer zero_force_ds_cpu_optimizer torch_compile "
@@ -402,8 +410,9 @@ const Key config_table[] = {
                  "jit_mode_eval use_ipex use_liger_kernel liger_kernel_config low_cpu_mem_usage "
                  "attn_implementation use_cache accelerator_config dispatch_batches split_batches "
                  "ddp_backend ddp_timeout ddp_find_unused_parameters ddp_bucket_cap_mb "
-                 "ddp_broadcast_buffers xpu_backend fsdp_config fsdp_min_num_params "
-                 "fsdp_transformer_layer_cls_to_wrap eval_accumulation_steps eval_do_concat_batches "
+                 "ddp_broadcast_buffers ddp_static_graph xpu_backend fsdp_config "
+                 "fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap "
+                 "eval_accumulation_steps eval_do_concat_batches "
                  "eval_use_gather_object use_legacy_prediction_loop past_index ray_scope "
                  "mp_parameters tpu_metrics_debug optimizer.legacy_fusion "
                  "optimizer.params.torch_adam zero_optimization. ignore_unused_parameters "

@@ -147,6 +147,8 @@ TEST(deepspeed_blocks_have_deepspeeds_defaults) {
     LOAD("{optimizer: {type: adam}}", "");
     CHECK(config.optimizer.kind == RULE_ADAMW && config.schedule.rate == 1e-3);
     CHECK_INT(config.schedule.kind, SCHEDULE_CONSTANT);
+    LOAD("{optimizer: {type: null}}", "");
+    CHECK(config.schedule.rate == 5e-5 && config.schedule.kind == SCHEDULE_LINEAR);
     LOAD("{deepspeed: {optimizer: {type: Adagrad}}}", "");
     CHECK(config.schedule.rate == 1e-2 && config.optimizer.eps == 1e-10);
     CHECK_INT(config.schedule.kind, SCHEDULE_LINEAR);
