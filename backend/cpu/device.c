@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "backend/cpu/cpu.h"
@@ -15,7 +16,7 @@
 #include "base/threads.h"
 #include "base/worker.h"
 
-enum { ALIGNMENT = 256 };
+enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
 
 typedef struct {
     void *host;
@@ -53,8 +54,11 @@ static void finish(Device *device) {
 
 static void *allocate(Device *device, int64_t bytes) {
     void *block;
-    if (posix_memalign(&block, ALIGNMENT, (size_t)max64(bytes, 1)) != 0)
+    bool huge = bytes >= HUGE_PAGE;
+    if (posix_memalign(&block, huge ? HUGE_PAGE : ALIGNMENT, (size_t)max64(bytes, 1)) != 0)
         return NULL;
+    if (huge) /* products walk down columns, a page to a row; if refused they are only slower */
+        (void)madvise(block, (size_t)bytes, MADV_HUGEPAGE);
     if (SANITIZED)
         memset(block, 0xff, (size_t)bytes); /* NaN in every type */
     return block;

@@ -7,7 +7,7 @@
 
 /* Each block packs its own rows of a and columns of b, so large square blocks waste least, while
  * many cores need many blocks. */
-enum { LONGEST_SIDE = 768, SHORTEST_SIDE = 128, ENOUGH_BLOCKS = 8, SIDE_STEP = 16, DEPTH = 256 };
+enum { LONGEST_SIDE = 768, SHORTEST_SIDE = 128, ENOUGH_BLOCKS = 16, SIDE_STEP = 16 };
 
 typedef struct {
     const Matmul *op;
@@ -43,15 +43,17 @@ static void multiply_block(void *context, int64_t block, int thread) {
     int64_t b_stride = stride_or(op->b_stride, op->b_transposed ? op->k : op->n);
     int64_t c_stride = stride_or(op->c_stride, op->n), corner = top * c_stride + left;
 
-    float *room = thread_floats(m * n + (m + n) * DEPTH);
+    /* OpenBLAS likes long runs of k, but 16-bit operands need room to be widened in. */
+    int64_t depth = min64(op->type == DTYPE_F32 ? 1024 : 256, op->k);
+    float *room = thread_floats(m * n + (m + n) * max64(depth, 1));
     Tile c = (op->add ? tile_load : tile_for)(tile_take(&room, m, n), op->out_type, op->c, corner,
                                               c_stride);
     if (op->k == 0 && !op->add)
         for (int64_t row = 0; row < m; row++)
             vector_fill(tile_row(c, row), 0, n);
 
-    for (int64_t done = 0; done < op->k; done += DEPTH) {
-        int64_t k = min64(DEPTH, op->k - done);
+    for (int64_t done = 0; done < op->k; done += depth) {
+        int64_t k = min64(depth, op->k - done);
         float *operands = room;
         Tile a =
             load_operand(&operands, op->type, op->a, a_stride, op->a_transposed, top, done, m, k);

@@ -22,19 +22,27 @@
 #define VECTORISED
 #endif
 
-void vector_fill(float *x, float value, int64_t count);
-void vector_add(float *x, const float *y, int64_t count);                         /* x += y */
-void vector_multiply(float *x, const float *y, int64_t count);                    /* x *= y */
-void vector_add_product(float *x, const float *y, const float *z, int64_t count); /* x += y z */
-void vector_add_scaled(float *x, const float *y, float scale, int64_t count);     /* x += scale y */
+/* To link, Clang must see that on the declaration too, and GCC must not. */
+#ifdef __clang__
+#define VECTOR_FN VECTORISED
+#else
+#define VECTOR_FN
+#endif
+
+/* x = value, x += y, x *= y, x += y z and x += scale y. */
+VECTOR_FN void vector_fill(float *x, float value, int64_t count);
+VECTOR_FN void vector_add(float *x, const float *y, int64_t count);
+VECTOR_FN void vector_multiply(float *x, const float *y, int64_t count);
+VECTOR_FN void vector_add_product(float *x, const float *y, const float *z, int64_t count);
+VECTOR_FN void vector_add_scaled(float *x, const float *y, float scale, int64_t count);
 
 /* to = (from + shift) * scale, and to = exp(from + shift). `to` may be `from`. */
-void vector_affine(float *to, const float *from, float shift, float scale, int64_t count);
-void vector_exp(float *to, const float *from, float shift, int64_t count);
+VECTOR_FN void vector_affine(float *to, const float *from, float shift, float scale, int64_t count);
+VECTOR_FN void vector_exp(float *to, const float *from, float shift, int64_t count);
 
-float vector_sum(const float *x, int64_t count);
-float vector_dot(const float *x, const float *y, int64_t count);
-float vector_max(const float *x, int64_t count); /* NaN may or may not win */
+VECTOR_FN float vector_sum(const float *x, int64_t count);
+VECTOR_FN float vector_dot(const float *x, const float *y, int64_t count);
+VECTOR_FN float vector_max(const float *x, int64_t count); /* NaN may or may not win */
 
 /* Drops and rescales the first `count` columns of a row. */
-void vector_dropout(float *x, Dropout dropout, int64_t row, int32_t head, int64_t count);
+VECTOR_FN void vector_dropout(float *x, Dropout dropout, int64_t row, int32_t head, int64_t count);
