@@ -115,7 +115,8 @@ static __global__ void __launch_bounds__(TILE_THREADS)
 }
 
 template <typename T, int N>
-static __global__ void __launch_bounds__(TILE_THREADS) sum_runs(Scatter op, Stretches stretches) {
+static __global__ void __launch_bounds__(TILE_THREADS, 2)
+    sum_runs(Scatter op, Stretches stretches) {
     const Walk walk = walk_of<N>(op.rows, op.width);
     if (!walk.inside)
         return;
