@@ -40,8 +40,10 @@ static inline Point hyperbolic_tangent(float x) {
 }
 
 /* Replaces x by f(x). */
-VECTORISED static void activate(ActivationKind kind, float *restrict x, float *restrict slopes,
-                                int64_t count) {
+static void activate(ActivationKind kind, float *x, float *slopes, int64_t count);
+VECTORISED(activate,
+           (ActivationKind kind, float *restrict x, float *restrict slopes, int64_t count),
+           (kind, x, slopes, count)) {
 #define EACH(f)                           \
     for (int64_t i = 0; i < count; i++) { \
         Point point = f(x[i]);            \

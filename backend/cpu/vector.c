@@ -4,38 +4,41 @@
 
 enum { LANES = 16 };
 
-VECTORISED void vector_fill(float *x, float value, int64_t count) {
+VECTORISED(vector_fill, (float *x, float value, int64_t count), (x, value, count)) {
     for (int64_t i = 0; i < count; i++)
         x[i] = value;
 }
 
-VECTORISED void vector_add(float *x, const float *y, int64_t count) {
+VECTORISED(vector_add, (float *x, const float *y, int64_t count), (x, y, count)) {
     for (int64_t i = 0; i < count; i++)
         x[i] += y[i];
 }
 
-VECTORISED void vector_multiply(float *x, const float *y, int64_t count) {
+VECTORISED(vector_multiply, (float *x, const float *y, int64_t count), (x, y, count)) {
     for (int64_t i = 0; i < count; i++)
         x[i] *= y[i];
 }
 
-VECTORISED void vector_add_product(float *x, const float *y, const float *z, int64_t count) {
+VECTORISED(vector_add_product, (float *x, const float *y, const float *z, int64_t count),
+           (x, y, z, count)) {
     for (int64_t i = 0; i < count; i++)
         x[i] += y[i] * z[i];
 }
 
-VECTORISED void vector_add_scaled(float *x, const float *y, float scale, int64_t count) {
+VECTORISED(vector_add_scaled, (float *x, const float *y, float scale, int64_t count),
+           (x, y, scale, count)) {
     for (int64_t i = 0; i < count; i++)
         x[i] += scale * y[i];
 }
 
-VECTORISED void vector_affine(float *to, const float *from, float shift, float scale,
-                              int64_t count) {
+VECTORISED(vector_affine, (float *to, const float *from, float shift, float scale, int64_t count),
+           (to, from, shift, scale, count)) {
     for (int64_t i = 0; i < count; i++)
         to[i] = (from[i] + shift) * scale;
 }
 
-VECTORISED void vector_exp(float *to, const float *from, float shift, int64_t count) {
+VECTORISED(vector_exp, (float *to, const float *from, float shift, int64_t count),
+           (to, from, shift, count)) {
     for (int64_t i = 0; i < count; i++)
         to[i] = fast_exp(from[i] + shift);
 }
@@ -47,7 +50,7 @@ static inline float sum_of_lanes(float lanes[LANES]) {
     return lanes[0];
 }
 
-VECTORISED float vector_sum(const float *x, int64_t count) {
+VECTORISED_FLOAT(vector_sum, (const float *x, int64_t count), (x, count)) {
     float lanes[LANES] = {0}, rest = 0;
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
@@ -58,7 +61,7 @@ VECTORISED float vector_sum(const float *x, int64_t count) {
     return sum_of_lanes(lanes) + rest;
 }
 
-VECTORISED float vector_dot(const float *x, const float *y, int64_t count) {
+VECTORISED_FLOAT(vector_dot, (const float *x, const float *y, int64_t count), (x, y, count)) {
     float lanes[LANES] = {0}, rest = 0;
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
@@ -75,7 +78,7 @@ static inline uint32_t ordered(uint32_t bits) {
 }
 
 /* Compilers vectorise the maximum of integers, but not of floats. */
-VECTORISED float vector_max(const float *x, int64_t count) {
+VECTORISED_FLOAT(vector_max, (const float *x, int64_t count), (x, count)) {
     int32_t most = (int32_t)ordered((FloatBits){-INFINITY}.bits);
     for (int64_t i = 0; i < count; i++) {
         int32_t next = (int32_t)ordered((FloatBits){x[i]}.bits);
@@ -84,8 +87,8 @@ VECTORISED float vector_max(const float *x, int64_t count) {
     return (FloatBits){.bits = ordered((uint32_t)most)}.value;
 }
 
-VECTORISED void vector_dropout(float *x, Dropout dropout, int64_t row, int32_t head,
-                               int64_t count) {
+VECTORISED(vector_dropout, (float *x, Dropout dropout, int64_t row, int32_t head, int64_t count),
+           (x, dropout, row, head, count)) {
     if (dropout.rate == 0)
         return;
     uint32_t word = dropout_row(dropout, row, (uint32_t)head);
