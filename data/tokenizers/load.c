@@ -25,7 +25,7 @@ static const Format FORMATS[] = {
 };
 
 static bool matches(const char *pattern, const char *text) {
-    return fnmatch(pattern, text, FNM_EXTMATCH) == 0;
+    return fnmatch(pattern, text, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 /* The file to read, which the caller frees, or NULL. */

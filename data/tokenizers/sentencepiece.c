@@ -162,7 +162,7 @@ bool read_sentencepiece(Loader *loader) {
         !file_map(loader->path, &file, error))
         return false;
     Slice model = {(const char *)file.bytes, (size_t)file.size};
-    bool ok = strcmp(basename(loader->path), "sentencepiece.bpe.model") == 0
+    bool ok = strcasecmp(basename(loader->path), "sentencepiece.bpe.model") == 0
                   ? read_xlmr(tokenizer, model, error)
                   : read_t5(tokenizer, model, (int)sentinels, error);
     file_unmap(&file);

@@ -1,5 +1,6 @@
 /* The plain formats: BERT's vocab.txt, and RoBERTa's vocab.json with merges.txt. */
 #include <inttypes.h>
+#include <string.h>
 #include <utf8proc.h>
 
 #include "base/text.h"
@@ -28,6 +29,8 @@ static bool read_lines(Loader *loader, const char *path, LineFn *take) {
 }
 
 static bool take_piece(Tokenizer *tokenizer, Slice text, int64_t number, Error *error) {
+    if (number == 1 && memchr(text.bytes, '\r', text.length))
+        return reject(error, "the lines end in a bare carriage return; save them with LF or CRLF");
     return pieces_set(&tokenizer->pieces, number - 1, text, error);
 }
 
@@ -55,6 +58,9 @@ bool read_vocab_txt(Loader *loader) {
     family_adopt(tokenizer, &BERT_FAMILY);
     if (!read_lines(loader, loader->path, take_piece))
         return false;
+    if (pieces_count(&tokenizer->pieces) == 0)
+        return reject(loader->error, "%s: the file is empty; it needs a token a line",
+                      loader->path);
     pieces_index(&tokenizer->pieces);
     if (!setting(loader->config.root, "do_lower_case")) {
         bool cased = has_capitals(&tokenizer->pieces);

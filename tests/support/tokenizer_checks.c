@@ -129,6 +129,7 @@ void check_survives_damage(const char *path) {
             CHECK_HOLDS(test_error.message, "damaged");
         refused += !tokenizer;
         tokenizer_free(tokenizer);
+        CHECK(remove(copy) == 0); /* some file systems go to the disk to overwrite a file */
     }
     CHECK(refused > 0 && refused < rounds);
     file_unmap(&original);

@@ -100,8 +100,8 @@ TEST(a_bare_vocabulary_shows_its_casing_and_saving_records_it) {
 
 TEST(line_ends_and_a_byte_order_mark_do_not_matter) {
     uint64_t clean = fingerprint(test_tokenizer(test_write("a.txt", "[UNK]\n[CLS]\n[SEP]\na")));
-    test_write("b.txt", "\uFEFF[UNK]\r\n[CLS] \r\n[SEP]\r\na\r\n\r\n");
-    CHECK(fingerprint(test_tokenizer("b.txt")) == clean);
+    test_write("B.TXT", "\uFEFF[UNK]\r\n[CLS] \r\n[SEP]\r\na\r\n\r\n");
+    CHECK(fingerprint(test_tokenizer("B.TXT")) == clean);
 }
 
 TEST(ids_are_line_numbers_and_the_last_of_equal_lines_counts) {
@@ -169,7 +169,9 @@ TEST(only_tokenizer_files_count_as_one) {
 }
 
 TEST(bad_vocabularies_are_refused) {
-    CHECK_REJECTS(tokenizer_load(test_write("a.txt", ""), &test_error), "unknown text, [UNK]");
+    CHECK_REJECTS(tokenizer_load(test_write("a.txt", ""), &test_error), "the file is empty");
+    CHECK_REJECTS(tokenizer_load(test_write("a.txt", "a\rb\r"), &test_error), "carriage return");
+    CHECK_REJECTS(tokenizer_load(test_write("a.txt", "a\n"), &test_error), "unknown text, [UNK]");
     CHECK_REJECTS(tokenizer_load(test_write("a.txt", "[UNK]\n[SEP]\n"), &test_error),
                   "lacks [CLS]");
     test_write("a.txt", test_format("[UNK]\n%s\n", repeated("abcde", 205)));
