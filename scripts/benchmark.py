@@ -1,0 +1,195 @@
+#!/usr/bin/env python3
+"""Time any rows of docs/performance.md in one go, with whole runs of ./train.
+
+Weights are random, and so are tokens unless a row is on SQuAD. A step's time is the median of
+three rounds' means, after warm-up. A run with a skipped step or a loss that is not finite fails.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Settings = dict[str, Any]
+
+
+def bert(width: int, layers: int) -> Settings:
+    return {
+        "model_type": "bert",
+        "vocab_size": 30522,
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": width // 64,
+        "intermediate_size": 4 * width,
+    }
+
+
+def t5(heads: int, head_size: int, inner: int) -> Settings:
+    return {
+        "model_type": "t5",
+        "vocab_size": 32128,
+        "d_model": 1024,
+        "num_layers": 24,
+        "num_heads": heads,
+        "d_kv": head_size,
+        "d_ff": inner,
+        "decoder_start_token_id": 0,
+    }
+
+
+FP16 = {"fp16": {"enabled": True, "initial_scale_power": 7}}
+BF16 = {"bf16": True}
+SMALL_CARD = {"device_memory_limit": "7.25GiB"}
+HOST = {"device": "cpu"}
+OPTIMIZER = {"zero_optimization": {"stage": 2, "offload_optimizer": HOST}}
+DELAYED = {"zero_optimization": {"stage": 2, "offload_optimizer": HOST | {"delayed_update": True}}}
+STREAMED = {"zero_optimization": {"stage": 3, "offload_optimizer": HOST, "offload_param": HOST}}
+RECOMPUTE = {"gradient_checkpointing": True}
+CHECKPOINTS = {"activation_checkpointing": {"cpu_checkpointing": True}}
+
+
+@dataclass
+class Row:
+    model: Settings
+    batch: int  # 0 for the largest that fits
+    settings: Settings = field(default_factory=dict)
+    on_squad: bool = False
+    round_steps: int = 10
+
+
+ROWS = {
+    "A": Row(bert(1024, 24), 32, FP16),
+    "B": Row(bert(1024, 24), 32, FP16, on_squad=True, round_steps=30),
+    "C": Row(bert(1024, 24), 32, FP16 | OPTIMIZER),
+    "C-delayed": Row(bert(1024, 24), 32, FP16 | DELAYED),
+    "D": Row(bert(1024, 24), 32, FP16 | SMALL_CARD | {"memory": "auto"}, True, 30),
+    "E": Row(bert(1024, 24), 0, FP16 | SMALL_CARD | STREAMED | CHECKPOINTS, round_steps=1),
+    "F": Row(bert(1024, 24), 32, FP16 | STREAMED | CHECKPOINTS, round_steps=6),
+    "G": Row(t5(16, 64, 4096), 16, BF16),
+    "H": Row(t5(32, 128, 16384), 16, BF16 | STREAMED | RECOMPUTE, round_steps=2),
+    "I": Row(
+        t5(128, 128, 65536),
+        8,
+        BF16 | STREAMED | CHECKPOINTS | SMALL_CARD | {"optim": "adafactor"},
+        round_steps=1,
+    ),
+    "K": Row(bert(768, 12), 8, {"device": "cpu"}, on_squad=True, round_steps=3),
+}
+
+
+def train(options: argparse.Namespace, *arguments: object) -> str:
+    command = [options.train, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode or options.verbose:
+        print(done.stderr, file=sys.stderr, flush=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} ended with status {done.returncode}")
+    return done.stdout
+
+
+def write_random_tokens(path: Path, count: int, with_targets: bool) -> None:
+    def ids(length: int) -> list[int]:
+        return random.choices(range(1000, 30000), k=length)
+
+    with path.open("w") as file:
+        for number in range(count):
+            line: Settings = {"id": str(number), "input_ids": ids(512 if with_targets else 384)}
+            if with_targets:
+                line["labels"] = ids(128)
+            else:
+                line["start"], line["end"] = sorted(random.choices(range(384), k=2))
+            print(json.dumps(line), file=file)
+
+
+def write_config(row: Row, options: argparse.Namespace, folder: Path) -> Path:
+    (folder / "model.json").write_text(json.dumps(row.model))
+    config: Settings = {
+        "config_name": str(folder / "model.json"),
+        "device": "cuda",
+        "memory": "manual",
+        "learning_rate": 3e-5,
+        "save_model": False,
+        "token_cache_dir": str(folder),
+        "output_dir": str(folder / "output"),
+        "train_file": str(folder / "tokens.jsonl"),
+    }
+    if row.model["model_type"] == "t5":
+        config |= {"task": "seq2seq", "max_source_length": 512, "max_target_length": 128}
+    else:
+        config |= {"task": "qa", "max_seq_length": 384}
+    if row.on_squad:
+        config |= {"train_file": options.squad, "tokenizer_name": options.tokenizer}
+    path = folder / "config.json"
+    path.write_text(json.dumps(config | row.settings))
+    return path
+
+
+def time_steps(row: Row, options: argparse.Namespace, folder: Path) -> Settings:
+    config = write_config(row, options, folder)
+    batch = row.batch or json.loads(train(options, "plan", config, "--json"))["largest_micro_batch"]
+    warm_up = max(2, row.round_steps // 2)
+    steps = warm_up + 3 * row.round_steps + 1  # the last step's time lacks its update
+    if not row.on_squad:
+        write_random_tokens(folder / "tokens.jsonl", steps * batch, row.model["model_type"] == "t5")
+    train(options, config, "--max_steps", steps, "--per_device_train_batch_size", batch)
+
+    log = [json.loads(line) for line in (folder / "output/log.jsonl").read_text().splitlines()]
+    if any(step["skipped"] or step["loss"] is None for step in log):
+        raise RuntimeError("a step was skipped")
+    timed = log[warm_up:-1]
+    rounds = [timed[i : i + row.round_steps] for i in range(0, len(timed), row.round_steps)]
+    step_ms = statistics.median(statistics.mean(s["step_ms"] for s in r) for r in rounds)
+    memory = json.loads((folder / "output/memory.json").read_text())
+    return {
+        "batch": batch,
+        "step_ms": round(step_ms, 1),
+        "samples_s": round(1e3 * batch / step_ms, 1),
+        "tokens_a_sample": round(statistics.mean(s["tokens"] / s["samples"] for s in timed), 1),
+        "device_gib": round(memory["device"]["planned"] / 2**30, 3),
+        "host_gib": round(memory["host"]["planned"] / 2**30, 2),
+    }
+
+
+def time_tokenizing(options: argparse.Namespace, folder: Path) -> Settings:
+    files = ["--train_file", options.squad, "--tokenizer_name", options.tokenizer]
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        train(options, "tokenize", *files, "--token_cache_dir", folder, "--overwrite_cache")
+        seconds.append(time.perf_counter() - start)
+    return {"seconds": round(statistics.median(seconds), 2)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="+", choices=sorted([*ROWS, "J"]))
+    parser.add_argument("--train", default="./train", help="the program")
+    parser.add_argument("--squad", default="datasets/squad/train-v1.1.json")
+    parser.add_argument("--tokenizer", default="models/bert-base-uncased")
+    parser.add_argument("--verbose", action="store_true", help="show what each run prints")
+    options = parser.parse_args()
+
+    random.seed(0)
+    failed = False
+    for name in options.rows:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                if name == "J":
+                    result = time_tokenizing(options, Path(folder))
+                else:
+                    result = time_steps(ROWS[name], options, Path(folder))
+            except RuntimeError as error:
+                result, failed = {"failed": str(error)}, True
+        print(json.dumps({"row": name} | result), flush=True)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
