@@ -196,7 +196,11 @@ static void survey_questions(Dataset *dataset, const char *source) {
     }
     dataset->info.has_answers &= answerable > 0 || dataset->split != SPLIT_TEST;
     dataset->may_abstain = dataset->spec.options.version_2_with_negative;
-    if (dataset->split == SPLIT_TRAIN || dataset->may_abstain)
+    if (dataset->split == SPLIT_TRAIN)
+        return;
+    if (!token_file_get(&dataset->file, 0).has_text)
+        log_note("%s holds no text, so answers are scored by their tokens", source);
+    if (dataset->may_abstain)
         return;
     dataset->may_abstain = dataset->info.has_answers && answerable < questions;
     if (dataset->may_abstain)

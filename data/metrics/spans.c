@@ -43,7 +43,7 @@ void shortlist_add(Shortlist *list, const DataOptions *options, const Record *re
     for (int32_t s = 0; s < count; s++)
         for (int32_t e = 0; e < count; e++) {
             int32_t start = starts[s], end = ends[e];
-            if (start >= record->context_start && start <= end && end > 0 &&
+            if (start >= record->context_start && start <= end &&
                 end < record->context_start + record->context_length &&
                 end - start < options->max_answer_length)
                 offer(list, options->n_best_size,

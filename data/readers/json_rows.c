@@ -12,10 +12,11 @@ struct JsonRows {
 
 /* The records of an object that only wraps them, or NULL. */
 static const Json *wrapped_records(const Json *object) {
-    const Json *inner = object->length == 1 ? object->items : field_get(object, "data");
-    bool holds_records =
-        json_is(inner, JSON_ARRAY) && (inner->length == 0 || json_is(inner->items, JSON_OBJECT));
-    return holds_records ? inner : NULL;
+    const Json *data = field_get(object, "data");
+    const Json *inner = data || object->length != 1 ? data : object->items;
+    if (!json_is(inner, JSON_ARRAY))
+        return NULL;
+    return inner->length == 0 ? data : json_is(inner->items, JSON_OBJECT) ? inner : NULL;
 }
 
 static bool add_row(JsonRows *reader, const Json *record, const Json *paragraph, Error *error) {
@@ -28,7 +29,7 @@ static bool add_row(JsonRows *reader, const Json *record, const Json *paragraph,
 
 static bool need_array(const JsonRows *reader, const Json *value, Error *error) {
     return json_is(value, JSON_ARRAY) ||
-           reject(error, "%s:%d: \"%s\" must be an array, not %s", reader->path, value->line,
+           reject(error, "%s:%d: \"%s\" must be a list, not %s", reader->path, value->line,
                   value->key, json_type_name(value));
 }
 

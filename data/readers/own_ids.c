@@ -26,7 +26,7 @@ static bool read_numbers(const Reader *reader, const char *key, int64_t limit, b
                          int32_t **numbers, Error *error) {
     const Json *array = row_get(&reader->table->row, key);
     if (!json_is(array, JSON_ARRAY))
-        return table_reject(reader->table, error, "\"%s\" must be an array of numbers, not %s", key,
+        return table_reject(reader->table, error, "\"%s\" must be a list of numbers, not %s", key,
                             json_type_name(array));
     arrsetlen(*numbers, 0);
     JSON_EACH(item, array) {
@@ -106,7 +106,8 @@ static bool read_span(const Reader *reader, Record *record, Error *error) {
     const Json *first = get_either(&reader->table->row, "start", "start_positions");
     const Json *last = get_either(&reader->table->row, "end", "end_positions");
     Example *example = &record->example;
-    record->context_length = example->length;
+    record->context_start = 1; /* position 0 stands for "no answer here" */
+    record->context_length = example->length - 1;
     record->continues =
         reader->table->number > 0 && slice_equal(record->id, buffer_slice(reader->previous_id));
     record->answered = first || last;

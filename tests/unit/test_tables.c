@@ -1,0 +1,183 @@
+/* Tables as people save them, their columns and their labels. */
+#include "tests/support/data_rig.h"
+
+static const char *names_of(const Dataset *dataset) {
+    const DatasetInfo *info = dataset_info(dataset);
+    const char *names = info->label_names[0];
+    for (int32_t i = 1; i < info->label_count; i++)
+        names = test_format("%s %s", names, info->label_names[i]);
+    return names;
+}
+
+static const char *source_of(const Dataset *dataset, int64_t index) {
+    Example example = rig_example(dataset, index, 0);
+    return rig_ids(example.ids, example.length);
+}
+
+TEST(every_way_of_saving_gives_the_clean_result) {
+    static const char *const files[][2] = {
+        {"t.csv", "\xef\xbb\xbftext,label\r\n\"good, film\",1\r\n\r\n\"\"\"bad\"\" film\",0\r\n"},
+        {"t.csv",
+         "Reviews, second batch\n\n TEXT ;Label;\ngood, film;1,0;\n;;\n\"\"\"bad\"\" film\";0;"},
+        {"t.csv", "sep=|\ntext|label\ngood, film|1\n\"\"\"bad\"\" film\"|0\n"},
+        {"t.csv", ",text,label\n0,\"good,\n\nfilm\",1.0\n1, \"\"\"bad\"\" film\" ,0.0\n"},
+        {"t.csv", "text,label\r\"good, film\",1\r\"\"\"bad\"\" film\",0\r"},
+        {"t.tsv", "sentence\tlabel\ngood, film\t1\n\"bad\" film\t0\n"},
+        {"t.tsv", "label\ttext_a\n1\t\"good,\nfilm\"\nlabel\ttext_a\n0\t\"\"\"bad\"\" film\"\n"},
+        {"t.txt", "opinion\tlabel\ngood, film\t1\n\"bad\" film\t0\n"},
+        {"t.json", "[\n {\"text\": \"good, film\", \"label\": \"1\"},\n"
+                   " {\"label\": 0, \"text\": \"\\\"bad\\\" film\"}\n]"},
+        {"t.json", "{\"text\": \"good, film\", \"label\": true}\n"
+                   "{\"text\": \"\\\"bad\\\" film\", \"label\": \"FALSE\"}"},
+    };
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    spec.type_count = 0;
+    for (int i = 0; i < COUNT_OF(files); i++)
+        CHECK_TEXT(
+            rig_print(rig_open(spec, SPLIT_TRAIN, test_write(files[i][0], files[i][1]))),
+            "{\"id\": \"0\", \"input_ids\": [2, 1003, 1006, 1005, 3], \"labels\": 1}\n"
+            "{\"id\": \"1\", \"input_ids\": [2, 1008, 1004, 1008, 1005, 3], \"labels\": 0}\n");
+    CHECK_HOLDS(test_stderr(), "lines skipped above the header: 1 (line 1)");
+    CHECK_HOLDS(test_stderr(), "they repeat the header: 1 (line 4)");
+}
+
+TEST(dropped_rows_are_counted_but_a_test_file_drops_none) {
+    const char *path = test_write("t.csv", "text,label\ngood,1\n,1\nbad,\nbad,0\n ,0\n");
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    CHECK_INT(dataset_info(rig_open(spec, SPLIT_TRAIN, path))->count, 2);
+    CHECK_HOLDS(test_stderr(), "their text is empty: 2 (line 3, line 6)");
+    CHECK_HOLDS(test_stderr(), "their label or target is empty: 1 (line 4)");
+    const Dataset *test = rig_open(spec, SPLIT_TEST, path);
+    CHECK_INT(dataset_info(test)->count, 5);
+    CHECK(!dataset_info(test)->has_answers);
+    CHECK_INT(rig_example(test, 0, 0).label, -1);
+}
+
+TEST(ambiguous_tables_are_refused_with_line_and_cause) {
+    static const char *const cases[][2] = {
+        {"", "no rows of data"},
+        {"text,label\n", "no rows of data"},
+        {"text,label\ngood,1\ngood, film,1\n", "t.csv:3: the row has more cells than the header"},
+        {"text,label\ngood,1\ngood\nfilm,1\n", "t.csv:3: the row has no \"label\""},
+        {"text,label\n\"good,1\nbad,0\n", "t.csv:2: a quote opens in this row and does not close"},
+        {"text,label\n\"good\" film,1\n", "t.csv:2: text follows a closing quote"},
+        {"good,1\nbad,0\n", "its columns are \"good\", \"1\"; name one with text_column_names"},
+        {"text,stars,year\ngood,1,2\n", "which column holds the label"},
+        {"text,label,label\ngood,1,0\n", "two columns are named \"label\""},
+        {"text,label\ngood,1\nbad,1\n", "needs two different labels"},
+        {"text,label\ngood,1.5\nbad,n/a\n", "the label \"n/a\" is not a number"},
+    };
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        CHECK_REJECTS(rig_try(spec, SPLIT_TRAIN, test_write("t.csv", cases[i][0]), NULL),
+                      cases[i][1]);
+    spec.options.text_columns = "text,title";
+    CHECK_REJECTS(rig_try(spec, SPLIT_TRAIN, "t.csv", NULL),
+                  "is \"title\", but the file has no such");
+}
+
+TEST(pairs_give_up_their_longer_text_first) {
+    static const struct {
+        int a, b;
+        const char *ids;
+    } cases[] = {{1, 9, "2 10 3 20 21 22 23 3"},
+                 {9, 2, "2 10 11 12 3 20 21 3"},
+                 {9, 8, "2 10 11 12 3 20 21 3"},
+                 {8, 8, "2 10 11 3 20 21 22 3"}};
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    spec.options.max_seq_length = 8;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *path =
+            test_write("t.tsv", test_format("premise\thypothesis\n%s\t%s\n",
+                                            rig_words(10, cases[i].a), rig_words(20, cases[i].b)));
+        CHECK_TEXT(source_of(rig_open(spec, SPLIT_TEST, path), 0), cases[i].ids);
+    }
+    CHECK_HOLDS(test_stderr(), "texts cut to max_seq_length: 1 (line 2)");
+}
+
+TEST(classes_are_sorted_and_validation_follows_training) {
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    const char *path = test_write("numbers.csv", "text,label\na,10\na,-1\na,2\n");
+    CHECK_TEXT(names_of(rig_open(spec, SPLIT_TRAIN, path)), "-1 2 10");
+    const Dataset *train =
+        rig_open(spec, SPLIT_TRAIN, test_write("train.csv", "text,label\na,yes\na,no\na,maybe\n"));
+    CHECK_TEXT(names_of(train), "maybe no yes");
+
+    const Dataset *validation =
+        rig_try(spec, SPLIT_VALIDATION, test_write("dev.csv", "text,label\nb,Yes\n"), train);
+    CHECK_OK(validation);
+    CHECK_INT(rig_example(validation, 0, 0).label, 2);
+    CHECK_REJECTS(rig_try(spec, SPLIT_VALIDATION, path, train),
+                  "the label \"-1\" is not among the 3 classes of the training file");
+    const Dataset *test = rig_try(spec, SPLIT_TEST, path, train);
+    CHECK(test && !dataset_info(test)->has_answers);
+}
+
+TEST(a_model_keeps_its_own_order_of_classes) {
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    spec.label_names = (const char *[]){"POSITIVE", "NEGATIVE"};
+    spec.label_count = 2;
+    const char *words = test_write("words.csv", "text,label\na,negative\na,positive\n");
+    const char *numbers = test_write("numbers.csv", "text,label\na,1\n");
+    const char *others = test_write("others.csv", "text,label\na,x\na,z\na,y\n");
+    CHECK_INT(rig_example(rig_open(spec, SPLIT_TRAIN, words), 0, 0).label, 1);
+    CHECK_TEXT(names_of(rig_open(spec, SPLIT_VALIDATION, numbers)), "POSITIVE NEGATIVE");
+    CHECK_INT(rig_example(rig_open(spec, SPLIT_VALIDATION, numbers), 0, 0).label, 1);
+    CHECK_TEXT(names_of(rig_open(spec, SPLIT_TRAIN, others)), "x y z");
+    CHECK_REJECTS(rig_try(spec, SPLIT_VALIDATION, others, NULL), "2 classes of the model");
+}
+
+TEST(fractions_mean_regression) {
+    DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    const char *path = test_write("t.csv", "sentence1;sentence2;score\na;b;2,5\nb;a;4\n");
+    const Dataset *dataset = rig_open(spec, SPLIT_TRAIN, path);
+    CHECK(dataset_info(dataset)->regression && dataset_info(dataset)->label_count == 1);
+    CHECK_NEAR(rig_example(dataset, 0, 0).value, 2.5, 0);
+    spec.options.regression = REGRESSION_NO;
+    CHECK_TEXT(names_of(rig_open(spec, SPLIT_TRAIN, path)), "2.5 4");
+}
+
+TEST(sources_get_their_prefix_and_targets_their_limit) {
+    DataSpec spec = rig_t5(TASK_SEQ2SEQ);
+    spec.options.source_prefix = "w9 ";
+    spec.options.max_target_length = 3;
+    spec.options.val_max_target_length = 9;
+    const char *path = test_write("t.csv", "article,highlights\nw5,w6 w7 w8\n");
+    CHECK_TEXT(rig_print(rig_open(spec, SPLIT_TRAIN, path)),
+               "{\"id\": \"0\", \"input_ids\": [9, 5, 1], \"labels\": [6, 7, 1]}\n");
+    CHECK_HOLDS(test_stderr(), "targets cut to their length limit: 1 (line 2)");
+    CHECK_INT(rig_example(rig_open(spec, SPLIT_VALIDATION, path), 0, 0).target_length, 4);
+
+    spec.options.source_column = "de";
+    spec.options.target_column = "en";
+    path = test_write("t.json", "{\"translation\": {\"en\": \"w6\", \"de\": \"w7\"}}");
+    CHECK_HOLDS(rig_print(rig_open(spec, SPLIT_TRAIN, path)), "[9, 7, 1], \"labels\": [6, 1]");
+}
+
+TEST(targets_with_unknown_tokens_are_counted) {
+    const char *path = test_write("t.csv", "source,target\n{,w5\nw5,{ w6 }\nw5,w6\n");
+    rig_open(rig_t5(TASK_SEQ2SEQ), SPLIT_TRAIN, path);
+    CHECK_HOLDS(test_stderr(),
+                "targets with unknown tokens, which the model cannot write: 1 (id 1)");
+}
+
+static const char *inferred(bool encoder_decoder, const char *name, const char *text) {
+    DataSpec spec = {.options.files = {test_write(name, text)}, .encoder_decoder = encoder_decoder};
+    return spec_infer_task(&spec, &test_error) ? task_key(spec.task) : test_error.message;
+}
+
+TEST(the_task_is_inferred_where_it_is_clear) {
+    CHECK_TEXT(inferred(false, "a.json", "{\"context\": \"a\", \"qas\": [{\"question\": \"b\"}]}"),
+               "qa");
+    CHECK_TEXT(inferred(true, "a.csv", "question,context,answer\na,b,b\n"), "qa");
+    CHECK_TEXT(inferred(false, "a.tsv", "question\tsentence\tlabel\na\tb\t1\n"), "classification");
+    CHECK_TEXT(inferred(true, "a.csv", "source,target\na,b\n"), "seq2seq");
+    CHECK_TEXT(inferred(false, "a.txt", "[1] A note, then text\nmore\n"), "mlm");
+    CHECK_TEXT(inferred(true, "a.jsonl", "{\"text\": \"a\"}\n"), "span_corruption");
+    CHECK_TEXT(inferred(false, "a.jsonl", "{\"input_ids\": [1], \"start\": 0, \"end\": 0}"), "qa");
+    CHECK_TEXT(inferred(false, "a.jsonl", "{\"input_ids\": [1], \"labels\": 0}"), "classification");
+    CHECK_TEXT(inferred(false, "a.jsonl", "{\"input_ids\": [1], \"labels\": [1]}"), "mlm");
+    CHECK_TEXT(inferred(true, "a.jsonl", "{\"input_ids\": [1], \"labels\": [1]}"), "seq2seq");
+    CHECK_HOLDS(inferred(false, "a.csv", "text,stars\na,1\n"),
+                "its columns are \"text\", \"stars\"; set task to");
+}
