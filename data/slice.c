@@ -59,6 +59,13 @@ Slice slice_trim(Slice text) {
     return text;
 }
 
+Slice slice_skip(Slice text, const char *bytes) {
+    size_t at = 0;
+    while (at < text.length && text.bytes[at] && strchr(bytes, text.bytes[at]))
+        at++;
+    return slice_between(text, at, text.length);
+}
+
 bool slice_to_number(Slice text, double *number) {
     char digits[64] = {0};
     if (text.length == 0 || text.length >= sizeof digits)

@@ -40,6 +40,9 @@ bool is_white_space(int32_t code);
 Slice slice_trim_left(Slice text);
 Slice slice_trim(Slice text);
 
+/* What follows the bytes at the start that are among `bytes`. */
+Slice slice_skip(Slice text, const char *bytes);
+
 /* Whether all of `text` is a finite decimal number. */
 bool slice_to_number(Slice text, double *number);
 

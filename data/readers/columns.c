@@ -142,7 +142,7 @@ static const char *only_other(const Row *row, const Columns *columns) {
 }
 
 char *columns_describe(const Table *table) {
-    if (table->plain)
+    if (table->plain.reader)
         return xstrdup("it is plain text, with no header that names columns");
     char *text = NULL;
     buffer_append(&text, slice_of(table->row.paragraph ? "\"context\"" : ""));

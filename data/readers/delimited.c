@@ -4,6 +4,7 @@
 
 #include "base/containers.h"
 #include "data/readers/columns.h"
+#include "data/readers/lines.h"
 
 enum { SNIFFED_LINES = 20, MOST_COLUMNS = 4096, MOST_ROW_BYTES = 64 * MIB };
 
@@ -15,7 +16,7 @@ typedef struct {
 
 struct Delimited {
     const char *path;
-    LineReader *lines;
+    DataLines lines;
     int delimiter;
     bool quoting; /* a cell that starts with a quote is a quoted cell */
     Tally *tally;
@@ -68,9 +69,8 @@ static const char *copy_quoted(const char *at, const char *end, char **text) {
 }
 
 /* Adds the cells of one line, which may go on with a quoted cell that the line before left open. */
-static RowState split_line(const Line *line, int delimiter, bool quoting, bool in_quotes,
-                           Cells *cells) {
-    const char *at = line->text, *end = at + line->length;
+static RowState split_line(Slice line, int delimiter, bool quoting, bool in_quotes, Cells *cells) {
+    const char *at = line.bytes, *end = at + line.length;
     for (;; at++, in_quotes = false) {
         const char *first = skip_spaces(at, end);
         if (in_quotes || (quoting && first < end && *first == '"')) {
@@ -105,33 +105,32 @@ static int64_t header_score(const Cells *cells, const DataOptions *options, int 
 
 bool delimited_sniff(const char *path, const DataOptions *options, Layout *layout, Error *error) {
     static const int delimiters[] = {-1, '\t', ',', ';', '|'};
-    LineReader *lines = lines_open(path, error);
-    if (!lines)
+    DataLines lines;
+    if (!data_lines_open(&lines, path, error))
         return false;
     *layout = (Layout){.header_line = 1, .delimiter = -1};
     Cells cells = {0};
-    Line line;
     ReadResult result = READ_ONE;
     int64_t best = 0;
-    for (int seen = 0; seen<SNIFFED_LINES; seen += line.length> 0) {
-        result = lines_next(lines, &line, error);
+    for (int seen = 0; seen < SNIFFED_LINES; seen++) {
+        result = data_lines_next_filled(&lines, error);
         if (result != READ_ONE)
             break;
         for (int i = 0; i < COUNT_OF(delimiters); i++) {
             cells_clear(&cells);
-            if (split_line(&line, delimiters[i], true, false, &cells) != ROW_DONE)
+            if (split_line(lines.text, delimiters[i], true, false, &cells) != ROW_DONE)
                 continue;
             int known;
             int64_t score = header_score(&cells, options, &known);
-            bool rival = best == 0 || line.number == layout->header_line || known > layout->known;
+            bool rival = best == 0 || lines.number == layout->header_line || known > layout->known;
             if (rival && score > best) {
                 best = score;
-                *layout = (Layout){line.number, delimiters[i], known};
+                *layout = (Layout){lines.number, delimiters[i], known};
             }
         }
     }
     cells_free(&cells);
-    lines_close(lines);
+    data_lines_close(&lines);
     return result != READ_ERROR;
 }
 
@@ -143,8 +142,7 @@ static ReadResult bad_row(const Delimited *reader, const char *fault, Error *err
 static ReadResult read_cells(Delimited *reader, Cells *cells, Error *error) {
     cells_clear(cells);
     for (bool in_quotes = false;; in_quotes = true) {
-        Line line;
-        ReadResult result = lines_next(reader->lines, &line, error);
+        ReadResult result = data_lines_next(&reader->lines, error);
         if (in_quotes && (result == READ_END || arrlen(cells->text) > MOST_ROW_BYTES))
             return bad_row(reader, "a quote opens in this row and does not close", error);
         if (result != READ_ONE)
@@ -152,8 +150,9 @@ static ReadResult read_cells(Delimited *reader, Cells *cells, Error *error) {
         if (in_quotes)
             arrput(cells->text, '\n');
         else
-            reader->line = line.number;
-        RowState state = split_line(&line, reader->delimiter, reader->quoting, in_quotes, cells);
+            reader->line = reader->lines.number;
+        RowState state =
+            split_line(reader->lines.text, reader->delimiter, reader->quoting, in_quotes, cells);
         if (state == ROW_STRAY_QUOTE)
             return bad_row(reader,
                            "text follows a closing quote; put the whole cell in quotes, and "
@@ -168,17 +167,16 @@ static ReadResult read_cells(Delimited *reader, Cells *cells, Error *error) {
 
 /* Starts from the top of the file, and stops after the header. */
 static bool read_header(Delimited *reader, int64_t header_line, Tally *tally, Error *error) {
-    if (reader->lines)
-        lines_close(reader->lines);
-    reader->lines = lines_open(reader->path, error);
-    if (!reader->lines)
+    DataLines *lines = &reader->lines;
+    data_lines_close(lines);
+    if (!data_lines_open(lines, reader->path, error))
         return false;
-    for (int64_t number = 1; number < header_line; number++) {
-        Line line = {.text = ""};
-        if (lines_next(reader->lines, &line, error) == READ_ERROR)
-            return false;
-        if (strspn(line.text, " \t,;|") < line.length)
-            tally_line(tally, TALLY_ABOVE_HEADER, number);
+    while (lines->number + 1 < header_line) {
+        ReadResult result = data_lines_next(lines, error);
+        if (result != READ_ONE)
+            return result == READ_END;
+        if (slice_skip(lines->text, " \t,;|").length > 0)
+            tally_line(tally, TALLY_ABOVE_HEADER, lines->number);
     }
     return read_cells(reader, &reader->header, error) != READ_ERROR;
 }
@@ -244,8 +242,7 @@ ReadResult delimited_next(Delimited *reader, Row *row, Error *error) {
 void delimited_close(Delimited *reader) {
     if (!reader)
         return;
-    if (reader->lines)
-        lines_close(reader->lines);
+    data_lines_close(&reader->lines);
     cells_free(&reader->header);
     cells_free(&reader->cells);
     arrfree(reader->fields);

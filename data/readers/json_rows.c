@@ -1,10 +1,11 @@
 #include "data/readers/json_rows.h"
 
 #include "base/containers.h"
+#include "data/readers/lines.h"
 
 struct JsonRows {
     const char *path;
-    LineReader *lines; /* NULL when the file is one document */
+    DataLines lines; /* closed when the file is one document */
     Json *value;
     Row *rows; /* of `value` */
     int64_t next;
@@ -77,27 +78,24 @@ static bool adopt(JsonRows *reader, Json *value, Error *error) {
     return true;
 }
 
-static ReadResult parse_line(const JsonRows *reader, Json **value, Error *error) {
-    Line line;
-    ReadResult result;
-    do
-        result = lines_next(reader->lines, &line, error);
-    while (result == READ_ONE && slice_trim_left((Slice){line.text, line.length}).length == 0);
+static ReadResult parse_line(JsonRows *reader, Json **value, Error *error) {
+    DataLines *lines = &reader->lines;
+    ReadResult result = data_lines_next_filled(lines, error);
     if (result != READ_ONE)
         return result;
-    *value = json_parse(line.text, line.length, JSON_STRICT, reader->path, line.number, error);
+    *value = json_parse(lines->text.bytes, lines->text.length, JSON_STRICT, reader->path,
+                        lines->number, error);
     return *value ? READ_ONE : READ_ERROR;
 }
 
 JsonRows *json_rows_open(const char *path, Error *error) {
     JsonRows *reader = NEW(JsonRows, 1);
     reader->path = path;
-    reader->lines = lines_open(path, error);
     Json *first = NULL;
     /* A first line that is not a whole value starts a document. */
-    if (reader->lines && parse_line(reader, &first, error) != READ_ONE) {
-        lines_close(reader->lines);
-        reader->lines = NULL;
+    if (data_lines_open(&reader->lines, path, error) &&
+        parse_line(reader, &first, error) != READ_ONE) {
+        data_lines_close(&reader->lines);
         first = json_load(path, JSON_STRICT, error);
     }
     if (adopt(reader, first, error))
@@ -109,7 +107,7 @@ JsonRows *json_rows_open(const char *path, Error *error) {
 ReadResult json_rows_next(JsonRows *reader, Row *row, Error *error) {
     while (reader->next == arrlen(reader->rows)) {
         Json *value = NULL;
-        ReadResult result = reader->lines ? parse_line(reader, &value, error) : READ_END;
+        ReadResult result = reader->lines.reader ? parse_line(reader, &value, error) : READ_END;
         if (result != READ_ONE)
             return result;
         if (!adopt(reader, value, error))
@@ -122,8 +120,7 @@ ReadResult json_rows_next(JsonRows *reader, Row *row, Error *error) {
 void json_rows_close(JsonRows *reader) {
     if (!reader)
         return;
-    if (reader->lines)
-        lines_close(reader->lines);
+    data_lines_close(&reader->lines);
     json_free(reader->value);
     arrfree(reader->rows);
     free(reader);

@@ -13,30 +13,17 @@ static bool is_named(const char *path, const char *extension) {
     return length >= wanted && strncasecmp(path + length - wanted, extension, wanted) == 0;
 }
 
-static ReadResult next_filled_line(LineReader *lines, Line *line, Error *error) {
-    ReadResult result;
-    do
-        result = lines_next(lines, line, error);
-    while (result == READ_ONE && slice_trim_left((Slice){line->text, line->length}).length == 0);
-    return result;
-}
-
-/* Prose may start with a bracket too, but not with a bracket and then a quoted key. */
+/* Prose may start with a bracket too, but not with a brace and then a quoted key. */
 static bool starts_as_json(const char *path) {
     Error ignored; /* whichever reader follows meets the same error */
-    LineReader *lines = lines_open(path, &ignored);
-    if (!lines)
-        return false;
-    Line line;
+    DataLines lines;
     bool is_json = false;
-    if (next_filled_line(lines, &line, &ignored) == READ_ONE) {
-        const char *first = line.text + strspn(line.text, " \t");
-        const char *rest = first + strspn(first, "[{ \t");
-        is_json =
-            rest > first &&
-            (*rest == '\0' || (*rest == '"' && strchr(first, '{') && strchr(first, '{') < rest));
+    if (data_lines_open(&lines, path, &ignored) &&
+        data_lines_next_filled(&lines, &ignored) == READ_ONE) {
+        Slice object = slice_skip(lines.text, "[ \t"), key = slice_skip(object, "{ \t");
+        is_json = key.length == 0 || (object.bytes[0] == '{' && key.bytes[0] == '"');
     }
-    lines_close(lines);
+    data_lines_close(&lines);
     return is_json;
 }
 
@@ -59,8 +46,7 @@ static bool open_reader(Table *table, const DataOptions *options, bool prefer_pl
         table->delimited = delimited_open(path, layout, tally, error);
         return table->delimited;
     }
-    table->plain = lines_open(path, error);
-    return table->plain;
+    return data_lines_open(&table->plain, path, error);
 }
 
 bool table_open(Table *table, const char *path, const DataOptions *options, bool prefer_plain,
@@ -75,17 +61,16 @@ bool table_open(Table *table, const char *path, const DataOptions *options, bool
 }
 
 static ReadResult next_plain(Table *table, Error *error) {
-    Line line;
-    ReadResult result = next_filled_line(table->plain, &line, error);
+    ReadResult result = data_lines_next_filled(&table->plain, error);
     if (result != READ_ONE)
         return result;
     table->line = (Json){.type = JSON_STRING,
                          .key = "text",
                          .key_length = 4,
-                         .text = line.text,
-                         .length = line.length};
+                         .text = table->plain.text.bytes,
+                         .length = table->plain.text.length};
     table->object = (Json){.type = JSON_OBJECT, .items = &table->line, .length = 1};
-    table->row = (Row){.fields = &table->object, .line = line.number};
+    table->row = (Row){.fields = &table->object, .line = table->plain.number};
     return READ_ONE;
 }
 
@@ -101,8 +86,7 @@ ReadResult table_advance(Table *table, Error *error) {
 void table_close(Table *table) {
     json_rows_close(table->json);
     delimited_close(table->delimited);
-    if (table->plain)
-        lines_close(table->plain);
+    data_lines_close(&table->plain);
     *table = (Table){0};
 }
 

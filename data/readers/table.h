@@ -3,6 +3,7 @@
 
 #include "data/readers/delimited.h"
 #include "data/readers/json_rows.h"
+#include "data/readers/lines.h"
 
 typedef struct {
     const char *path;
@@ -13,7 +14,7 @@ typedef struct {
     /* One of these reads the file. */
     JsonRows *json;
     Delimited *delimited;
-    LineReader *plain;
+    DataLines plain;
     Json line, object;
 } Table;
 

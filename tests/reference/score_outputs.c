@@ -1,0 +1,57 @@
+/* score_outputs OUTPUTS CONFIG...: scores the validation file as if a model had given OUTPUTS, a
+ * JSON list with a list of numbers for each example. Prints the metrics, and writes the prediction
+ * files in the working folder. */
+#include "base/alloc.h"
+#include "base/json_writer.h"
+#include "base/log.h"
+#include "data/scorer.h"
+#include "training/job.h"
+
+static void add_output(Scorer *scorer, const DataSpec *spec, const Json *output) {
+    float *logits = NEW(float, output->length + 1);
+    int32_t *ids = NEW(int32_t, output->length + 1);
+    for (size_t i = 0; i < output->length; i++) {
+        double number;
+        ASSERT(json_to_double(&output->items[i], &number));
+        logits[i] = (float)number;
+        ids[i] = (int32_t)number;
+    }
+    if (spec->encoder_decoder)
+        scorer_add_generated(scorer, ids, (int32_t)output->length);
+    else if (spec->task == TASK_QA)
+        scorer_add_spans(scorer, logits, 2);
+    else
+        scorer_add_class(scorer, logits);
+    free(logits);
+    free(ids);
+}
+
+static bool score(const Job *job, const Json *outputs, Error *error) {
+    Scorer *scorer = scorer_open(job->datasets[SPLIT_VALIDATION]);
+    JSON_EACH(output, outputs)
+    add_output(scorer, &job->spec, output);
+    Metrics metrics;
+    bool ok = scorer_finish(scorer, ".", "eval", &metrics, error);
+    scorer_close(scorer);
+
+    JsonWriter out = {.stream = stdout};
+    json_begin_object(&out, NULL);
+    for (int i = 0; i < metrics.count; i++)
+        json_put_double(&out, metrics.items[i].name, metrics.items[i].value);
+    json_end(&out);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    ASSERT(argc > 2);
+    Error error;
+    Job job = {0};
+    Json *outputs = json_load(argv[1], JSON_STRICT, &error);
+    bool ok = outputs && job_open(&job, argc - 2, argv + 2, &error) &&
+              job_open_data(&job, &error) && score(&job, outputs, &error);
+    if (!ok)
+        log_error("%s", error.message);
+    job_close(&job);
+    json_free(outputs);
+    return ok ? EXIT_DONE : (int)error.status;
+}
