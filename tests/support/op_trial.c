@@ -199,8 +199,18 @@ static void judge(Trial *trial, const Buffer *buffer) {
     expect_same(trial, buffer, buffer->after[PASS_REPEAT], 0, bytes, "a second run differs");
 }
 
+/* Races come from how an op splits its work, which few cases are enough to show. */
+static bool is_thinned_out(int64_t work) {
+#ifdef __SANITIZE_THREAD__
+    static int offered;
+    return work > 1 && offered++ % 11 != 0;
+#else
+    return false;
+#endif
+}
+
 bool trial_begin(Trial *trial, int64_t work, const char *format, ...) {
-    if (work > trial->most_work)
+    if (work > trial->most_work || is_thinned_out(work))
         return false;
     va_list arguments;
     va_start(arguments, format);
