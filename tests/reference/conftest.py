@@ -1,0 +1,54 @@
+"""Finds and runs the programs under test. BALLAST_BUILD names their build folder."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("BALLAST_BUILD", "build/release")
+DEVICE = os.environ.get("BALLAST_DEVICE", "cpu")
+
+torch.set_num_threads(1)  # the models are tiny
+transformers.logging.disable_progress_bar()
+
+
+def run(program, *arguments):
+    path = BUILD / program
+    if not path.exists():
+        pytest.fail(f"{path} is not built; run `make test-reference`")
+    done = subprocess.run([path, *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def one_batch(tmp_path):
+    """Runs a job of one_batch.c, and returns what it printed."""
+
+    def run_job(folder, task, examples, precision="fp32", **options):
+        job = {"model": str(folder), "task": task, "type": precision, "examples": examples}
+        path = tmp_path / "job.json"
+        path.write_text(json.dumps(job | options))
+        return json.loads(run("tests/reference/one_batch", path))
+
+    return run_job
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Runs the trainer on a config, and returns its output folder."""
+
+    def run_config(**config):
+        output = tmp_path / "output"
+        places = {"output_dir": output, "token_cache_dir": tmp_path / "tokens", "device": DEVICE}
+        path = tmp_path / "train.json"
+        path.write_text(json.dumps(places | config, default=str))
+        run("train", path)
+        return output
+
+    return run_config
