@@ -50,7 +50,7 @@ def talkative_model(family):
         (1, {}),
         (2, {}),
         (4, {}),
-        (4, {"length_penalty": 2.0}),
+        (4, {"length_penalty": 1.2}),
         (3, {"length_penalty": 0.0}),
         (3, {"early_stopping": True}),
     ],
@@ -63,7 +63,6 @@ def test_tiny_models_generate_as_hugging_face_does(family, beams, options, one_b
     job = {key: float(value) for key, value in options.items()}
     ours = one_batch(tmp_path, "seq2seq", examples, max_tokens=25, beams=beams, batch=7, **job)
     theirs = their_outputs(model, [example["ids"] for example in examples], 25, beams, **options)
-    print("LEN", [len(ids) for ids in theirs], theirs[0])
     assert ours["generated"] == theirs
     assert len({len(ids) for ids in theirs}) > 2, "the outputs are too alike to test the search"
 

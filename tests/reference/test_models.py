@@ -16,6 +16,7 @@ from tiny_models import (
     make_examples,
     make_model,
     mean_loss,
+    parameters,
 )
 
 TOLERANCE = 1e-4
@@ -87,19 +88,32 @@ def test_fp32_matches_pytorch(case, one_batch, tmp_path):
 
 @each_case
 @pytest.mark.parametrize(
-    ("precision", "dtype", "scale"), [("fp16", torch.float16, 256), ("bf16", torch.bfloat16, 1)], ids=["fp16", "bf16"]
+    ("precision", "dtype", "scale"),
+    [("fp16", torch.float16, 256), ("bf16", torch.bfloat16, 1)],
+    ids=["fp16", "bf16"],
 )
-def test_16_bit_errors_are_within_twice_pytorchs(case, precision, dtype, scale, one_batch, tmp_path):
+def test_16_bit_errors_are_within_twice_pytorchs(
+    case, precision, dtype, scale, one_batch, tmp_path
+):
     model = saved_model(case, tmp_path)
     examples = make_examples(case, 8)
     ours = one_batch(tmp_path, case.task, examples, precision, loss_scale=scale)
     loss, exact = loss_and_gradients(model, examples, torch.float64)
     _, theirs = loss_and_gradients(model, examples, dtype, scale)
 
-    names = sorted(exact.keys() - without_gradient(exact))
-    r = {n: error(ours["gradients"][n], exact[n]) / error(theirs[n], exact[n]) for n in names}
-    top = sorted(r, key=r.get)[-2:]
-    print("RATIO", case, precision, round(error(joined(ours["gradients"], names), joined(exact, names))/error(joined(theirs, names), joined(exact, names)),2), [(n[-30:], len(exact[n]), round(r[n],2)) for n in top], abs(ours["loss"]/loss-1)/torch.finfo(dtype).eps)
+    assert ours["loss"] == pytest.approx(loss, rel=torch.finfo(dtype).eps)
+
+    # The whole gradient, and each module's. A bias goes with its weight, as alone it may be one
+    # number that either side hits by luck. With ReLU only the whole is a fair test: a module's
+    # error then depends on which few units the rounding tips over the corner.
+    groups = {"whole": sorted(exact.keys() - without_gradient(exact))}
+    if case.family not in ("bert-relu", "t5"):
+        for name in groups["whole"]:
+            groups.setdefault(name.rsplit(".", 1)[0], []).append(name)
+    for group, names in groups.items():
+        want = joined(exact, names)
+        limit = 2 * error(joined(theirs, names), want)
+        assert error(joined(ours["gradients"], names), want) <= limit, group
 
 
 @pytest.mark.parametrize("case", [Case("bert", "classification"), Case("t5", "seq2seq")], ids=str)
@@ -192,9 +206,9 @@ def test_ten_steps_match_pytorch_and_load_back(case, train, tmp_path):
     ours, report = HEADS[case.head].from_pretrained(output, output_loading_info=True)
     assert not any(report.values()), report
     assert ours.config.architectures == [type(model).__name__]
-    weights = dict(ours.named_parameters())
-    assert weights.keys() == dict(model.named_parameters()).keys()
-    for name, parameter in model.named_parameters():
+    weights = parameters(ours)
+    assert weights.keys() == parameters(model).keys()
+    for name, parameter in parameters(model).items():
         assert name in idle or error(weights[name], parameter) < TOLERANCE, name
     want = mean_loss(model, batches[0]).item()
     assert mean_loss(ours, batches[0]).item() == pytest.approx(want, rel=TOLERANCE)

@@ -23,8 +23,8 @@ T5 = {
     "d_ff": 56,
     "num_heads": 3,
     "d_kv": 32,
-    "num_layers": 2,
-    "num_decoder_layers": 3,
+    "num_layers": 3,
+    "num_decoder_layers": 2,
     "relative_attention_num_buckets": 16,
     "relative_attention_max_distance": 32,
     "decoder_start_token_id": 0,
@@ -145,10 +145,20 @@ def mean_loss(model, examples):
     return sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
 
 
+def parameters(model):
+    """By their names in a saved file, where a tied table goes by its first use."""
+    return {
+        name.replace("lm_head.decoder.weight", "roberta.embeddings.word_embeddings.weight"): value
+        for name, value in model.named_parameters()
+    }
+
+
 def loss_and_gradients(model, examples, dtype, loss_scale=1, loss_of=mean_loss):
     """Of a copy of the model that is cast wholly to `dtype`."""
     model = copy.deepcopy(model).to(dtype)
     loss = loss_of(model, examples)
     (loss * loss_scale).backward()
-    gradients = {name: p.grad.double().flatten() / loss_scale for name, p in model.named_parameters()}
+    gradients = {
+        name: p.grad.double().flatten() / loss_scale for name, p in parameters(model).items()
+    }
     return loss.item(), gradients
