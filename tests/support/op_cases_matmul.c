@@ -49,10 +49,10 @@ static void matmul_case(Trial *trial, TypePair types, Sizes sizes, const char *o
 }
 
 void try_matmul(Trial *trial) {
-    static const Sizes SMALL[] = {{0, 16, 8},    {16, 0, 8},   {24, 16, 0},  {1, 1, 1},
-                                  {37, 2, 64},   {2, 64, 37},  {37, 64, 2},  {7, 1, 312},
-                                  {1, 312, 26},  {26, 37, 19}, {64, 72, 40}, {65, 128, 96},
-                                  {48, 24, 601}, {267, 301, 9}};
+    static const Sizes SMALL[] = {{0, 16, 8},     {16, 0, 8},   {24, 16, 0},  {1, 1, 1},
+                                  {37, 2, 64},    {2, 64, 37},  {37, 64, 2},  {7, 1, 312},
+                                  {1, 312, 26},   {26, 37, 19}, {64, 72, 40}, {65, 128, 96},
+                                  {24, 16, 1101}, {267, 301, 9}};
     static const char *const OPTIONS[] = {"",
                                           "b'",
                                           "a'",
