@@ -29,7 +29,7 @@ static void gather(Labels *labels, const TokenFile *file) {
     for (int64_t i = 0; i < file->count; i++) {
         Record record = token_file_scan(file, i);
         if (record.answered)
-            arrput(labels->found, ((Label){list_first(record.answers), -1}));
+            arrput(labels->found, ((Label){list_first(record.answers), record.id, -1}));
         labels->complete &= record.answered;
     }
     if (!labels->found)
@@ -55,16 +55,16 @@ static int32_t class_number(Slice text, int64_t count) {
 
 /* An example of each sort of label, or NULL where there is none. */
 typedef struct {
-    const Label *word, *fraction;
+    const Label *word, *number, *fraction;
 } Sorts;
 
 static Sorts sorts_of(const Labels *labels) {
     Sorts sorts = {0};
     for (int64_t i = arrlen(labels->found); i-- > 0;) {
         double value;
-        if (!to_value(labels->found[i].text, &value))
-            sorts.word = &labels->found[i];
-        else if (value != floor(value))
+        bool is_number = to_value(labels->found[i].text, &value);
+        *(is_number ? &sorts.number : &sorts.word) = &labels->found[i];
+        if (is_number && value != floor(value))
             sorts.fraction = &labels->found[i];
     }
     return sorts;
@@ -147,6 +147,18 @@ static void choose_names(Labels *labels, const DataSpec *spec, Split split, cons
         name_as_file(labels, numbered);
 }
 
+static void note_classes(const Labels *labels) {
+    enum { SHOWN = 10 };
+    char *text = NULL;
+    for (int64_t c = 0; c < min64(arrlen(labels->names), SHOWN); c++) {
+        buffer_append(&text, slice_of(c > 0 ? ", " : ""));
+        buffer_append(&text, slice_shorten(slice_of(labels->names[c]), 40));
+    }
+    log_note("%s classes: %.*s%s", format_count(arrlen(labels->names)).text, (int)arrlen(text),
+             text, arrlen(labels->names) > SHOWN ? ", ..." : "");
+    arrfree(text);
+}
+
 static bool settle_classes(Labels *labels, const DataSpec *spec, Split split, const Labels *train,
                            Error *error) {
     if (arrlen(labels->found) > MOST_CLASSES)
@@ -158,14 +170,15 @@ static bool settle_classes(Labels *labels, const DataSpec *spec, Split split, co
                              "check label_column_name");
     const Label *unknown = match(labels);
     if (unknown && split != SPLIT_TEST)
-        return reject(
-            error,
-            "the label \"%.*s\" is not among the %td classes of the %s (\"%s\", \"%s\"%s); "
-            "correct it, or remove its rows",
-            SLICE_ARG(unknown->text), arrlen(labels->names),
-            train || split == SPLIT_TRAIN ? "training file" : "model", labels->names[0],
-            labels->names[1], arrlen(labels->names) > 2 ? ", ..." : "");
+        return reject(error,
+                      "example %.*s: the label \"%.*s\" is not among the %td classes of the %s "
+                      "(\"%s\", \"%s\"%s); correct it, or remove its rows",
+                      SLICE_ARG(unknown->id), SLICE_ARG(unknown->text), arrlen(labels->names),
+                      train || split == SPLIT_TRAIN ? "training file" : "model", labels->names[0],
+                      labels->names[1], arrlen(labels->names) > 2 ? ", ..." : "");
     labels->complete &= !unknown;
+    if (split == SPLIT_TRAIN)
+        note_classes(labels);
     return true;
 }
 
@@ -180,16 +193,19 @@ bool labels_settle(Labels *labels, const TokenFile *file, const DataSpec *spec, 
         labels->regression = spec->options.regression == REGRESSION_YES;
     else
         labels->regression = sorts.fraction || (spec->label_count == 1 && !sorts.word);
+    /* A word among numbers is more often a spoilt cell, such as "n/a", than a class. */
+    bool doubtful =
+        split == SPLIT_TRAIN && sorts.number && spec->options.regression == REGRESSION_INFER;
+    if (sorts.word && split != SPLIT_TEST && (labels->regression || doubtful))
+        return reject(error,
+                      "example %.*s: the label \"%.*s\" is not a number; correct it, or set "
+                      "do_regression to false to take every label as a class",
+                      SLICE_ARG(sorts.word->id), SLICE_ARG(sorts.word->text));
     if (!labels->regression)
         return settle_classes(labels, spec, split, train, error);
-
     arrput(labels->names, xstrdup("LABEL_0"));
     labels->complete &= !sorts.word;
-    return !sorts.word || split == SPLIT_TEST ||
-           reject(error,
-                  "the label \"%.*s\" is not a number, as regression needs; correct it, or set "
-                  "do_regression to false to treat the labels as classes",
-                  SLICE_ARG(sorts.word->text));
+    return true;
 }
 
 void labels_free(Labels *labels) {

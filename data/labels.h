@@ -5,7 +5,7 @@
 #include "data/token_file.h"
 
 typedef struct {
-    Slice text; /* in the token file */
+    Slice text, id; /* in the token file; `id` is that of a record with this label */
     int32_t class_index;
 } Label;
 

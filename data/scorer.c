@@ -101,7 +101,7 @@ static char *answers_to(const Scorer *scorer, const Prediction *prediction) {
                            example->end - example->start + 1);
     }
     if (answers)
-        list_append(&answers, slice_of(""));
+        list_close_item(&answers);
     return answers;
 }
 

@@ -87,6 +87,10 @@ Slice buffer_slice(const char *buffer) {
 
 void list_append(char **list, Slice item) {
     buffer_append(list, item);
+    list_close_item(list);
+}
+
+void list_close_item(char **list) {
     arrput(*list, (char)LIST_END);
 }
 

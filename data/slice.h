@@ -52,5 +52,6 @@ Slice buffer_slice(const char *buffer);
 
 /* A list is texts end to end, each closed by a byte that UTF-8 never uses. */
 void list_append(char **list, Slice item);
+void list_close_item(char **list);        /* makes an item of what was appended as to a buffer */
 bool list_take(Slice *list, Slice *item); /* false at the end */
 Slice list_first(Slice list);             /* empty when the list is */

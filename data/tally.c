@@ -11,6 +11,7 @@ static const char *const subjects[TALLY_KINDS] = {
     [TALLY_REPEATED_HEADER] = "rows skipped because they repeat the header",
     [TALLY_NO_TEXT] = "rows skipped because their text is empty",
     [TALLY_NO_ANSWER] = "rows skipped because their label or target is empty",
+    [TALLY_HALF_EMPTY] = "rows kept though a text of theirs is empty",
     [TALLY_REPEATED_ID] = "questions with the id of an earlier one, which prediction files confuse",
     [TALLY_REPAIRED] = "answers repaired, as their text was near their offset",
     [TALLY_NO_OFFSET] = "answers with no offset, placed at their first occurrence",

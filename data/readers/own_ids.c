@@ -136,7 +136,7 @@ static bool read_label(Reader *reader, Record *record, Error *error) {
                             "\"labels\" must be the number of a class, or the value to predict");
     arrsetlen(reader->label, 0);
     number_append(&reader->label, number);
-    list_append(&reader->label, slice_of(""));
+    list_close_item(&reader->label);
     record->answers = buffer_slice(reader->label);
     return true;
 }

@@ -39,22 +39,34 @@ static bool is_word(Slice text, const char *word) {
     return text.length == strlen(word) && strncasecmp(text.bytes, word, text.length) == 0;
 }
 
+/* Also takes the digits and signs of East Asian keyboards and of typesetting. */
+static bool label_to_number(Slice label, bool decimal_comma, double *number) {
+    enum { FULL_WIDTH_FIRST = 0xff01, FULL_WIDTH_LAST = 0xff5e, MINUS_SIGN = 0x2212 };
+    char digits[64];
+    size_t length = 0;
+    while (label.length > 0) {
+        int32_t code = slice_take(&label);
+        if (code >= FULL_WIDTH_FIRST && code <= FULL_WIDTH_LAST)
+            code += '!' - FULL_WIDTH_FIRST;
+        else if (code == MINUS_SIGN)
+            code = '-';
+        if (code >= 0x80 || length == sizeof digits)
+            return false;
+        digits[length++] = (char)(code == ',' && decimal_comma ? '.' : code);
+    }
+    return slice_to_number((Slice){digits, length}, number);
+}
+
 /* Spells a label the same way whatever program saved it. */
 static void append_label(SampleReader *reader, Slice label) {
-    char *digits = xstrndup(label.bytes, label.length), *comma = strchr(digits, ',');
-    if (comma && reader->table->decimal_comma)
-        *comma = '.';
     double number;
-    char *spelling = NULL;
-    if (strlen(digits) == label.length && slice_to_number(slice_of(digits), &number))
-        number_append(&spelling, number);
+    if (label_to_number(label, reader->table->decimal_comma, &number))
+        number_append(&reader->answers, number);
     else if (is_word(label, "true") || is_word(label, "false"))
-        buffer_append(&spelling, slice_of(is_word(label, "true") ? "true" : "false"));
+        buffer_append(&reader->answers, slice_of(is_word(label, "true") ? "true" : "false"));
     else
-        buffer_append(&spelling, label);
-    list_append(&reader->answers, buffer_slice(spelling));
-    arrfree(spelling);
-    free(digits);
+        buffer_append(&reader->answers, label);
+    list_close_item(&reader->answers);
 }
 
 static bool read_label_or_target(SampleReader *reader, Sample *sample, Error *error) {
@@ -161,14 +173,19 @@ static bool read_sample(SampleReader *reader, Sample *sample, Error *error) {
 
 /* Every row of a test file gets a prediction, and every question counts toward a score. */
 static bool keep(const SampleReader *reader, const Sample *sample) {
-    if (reader->split == SPLIT_TEST || reader->task == TASK_QA)
-        return true;
-    bool has_text =
-        slice_trim_left(sample->first).length > 0 || slice_trim_left(sample->second).length > 0;
-    if (has_text && (sample->answered || !reader->columns.answer))
-        return true;
-    tally_line(reader->tally, has_text ? TALLY_NO_ANSWER : TALLY_NO_TEXT, sample->line);
-    return false;
+    int texts = 1 + (sample->second.bytes != NULL);
+    int filled =
+        (slice_trim_left(sample->first).length > 0) + (slice_trim_left(sample->second).length > 0);
+    bool needed = reader->split == SPLIT_TEST || reader->task == TASK_QA;
+    if (!needed && (filled == 0 || (reader->columns.answer && !sample->answered))) {
+        tally_line(reader->tally, filled == 0 ? TALLY_NO_TEXT : TALLY_NO_ANSWER, sample->line);
+        return false;
+    }
+    if (filled < texts && reader->task == TASK_QA)
+        tally_id(reader->tally, TALLY_HALF_EMPTY, sample->id);
+    else if (filled < texts)
+        tally_line(reader->tally, TALLY_HALF_EMPTY, sample->line);
+    return true;
 }
 
 ReadResult samples_next(SampleReader *reader, Sample *sample, Error *error) {

@@ -32,8 +32,9 @@ XLMR = "FacebookAI/xlm-roberta-base"
 T5 = "google-t5/t5-small"
 
 # Model-written, as are the samples drawn from them.
-WORDS = """the a an The harbour lighthouse keeper's ferry, (1911) tide-table U.S. 3.5% "quoted" naïve
-Café Straße ΟΔΟΣ İzmir 灯台 a² l’île — rope; gulls. uncharacteristically 🙂""".split()
+TEXT = """the a an The harbour lighthouse keeper's ferry, (1911) tide-table U.S. 3.5% "quoted"
+naïve Café Straße ΟΔΟΣ İzmir 灯台 a² l\u2019île — rope; gulls. uncharacteristically 🙂"""
+WORDS = TEXT.split()
 
 
 @functools.cache

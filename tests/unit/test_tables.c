@@ -49,6 +49,7 @@ TEST(dropped_rows_are_counted_but_a_test_file_drops_none) {
     CHECK_HOLDS(test_stderr(), "their label or target is empty: 1 (line 4)");
     const Dataset *test = rig_open(spec, SPLIT_TEST, path);
     CHECK_INT(dataset_info(test)->count, 5);
+    CHECK_HOLDS(test_stderr(), "rows kept though a text of theirs is empty: 2");
     CHECK(!dataset_info(test)->has_answers);
     CHECK_INT(rig_example(test, 0, 0).label, -1);
 }
@@ -65,6 +66,8 @@ TEST(ambiguous_tables_are_refused_with_line_and_cause) {
         {"text,stars,year\ngood,1,2\n", "which column holds the label"},
         {"text,label,label\ngood,1,0\n", "two columns are named \"label\""},
         {"text,label\ngood,1\nbad,1\n", "needs two different labels"},
+        {"id,text,label\n7,good,1\n8,bad,#DIV/0!\n",
+         "example 8: the label \"#DIV/0!\" is not a number"},
         {"text,label\ngood,1.5\nbad,n/a\n", "the label \"n/a\" is not a number"},
     };
     DataSpec spec = rig_bert(TASK_CLASSIFICATION);
@@ -97,7 +100,7 @@ TEST(pairs_give_up_their_longer_text_first) {
 
 TEST(classes_are_sorted_and_validation_follows_training) {
     DataSpec spec = rig_bert(TASK_CLASSIFICATION);
-    const char *path = test_write("numbers.csv", "text,label\na,10\na,-1\na,2\n");
+    const char *path = test_write("numbers.csv", "text,label\na,１０\na,−1\na,2\n");
     CHECK_TEXT(names_of(rig_open(spec, SPLIT_TRAIN, path)), "-1 2 10");
     const Dataset *train =
         rig_open(spec, SPLIT_TRAIN, test_write("train.csv", "text,label\na,yes\na,no\na,maybe\n"));
