@@ -9,7 +9,8 @@
 #include "backend/dropout.h"
 #include "backend/dtype.h"
 
-/* c[m, n] = scale * a[m, k] b[k, n] + bias[n], with the old c added if `add`. */
+/* c[m, n] = scale * a[m, k] b[k, n] + bias[n], with the old c added if `add`. cuBLASLt may round
+ * the product to `out_type` before it adds either, as PyTorch's separate additions do. */
 typedef struct {
     DType type;     /* of a and b */
     DType out_type; /* of c: `type` or fp32 */

@@ -34,6 +34,13 @@ static void matmul_case(Trial *trial, TypePair types, Sizes sizes, const char *o
     bool cut_short = trial->subject->kind == DEVICE_CUDA && op.type != DTYPE_F32;
     double noise = FP32_NOISE + (cut_short ? (double)k / 4 * roundoff(DTYPE_F32) : 0);
 
+    /* That extra rounding is relative to the product, which may be four deviations from the sum. */
+    bool rounds_twice = cut_short && op.out_type != DTYPE_F32 && (op.add || has(options, "bias"));
+    noise += rounds_twice ? 4 * roundoff(op.out_type) : 0;
+    double whole_noise = rounds_twice && m * n >= 64
+                             ? roundoff(op.out_type) + (double)k / 4 * roundoff(DTYPE_F32)
+                             : 0;
+
     TRIAL(trial, m * n * k / 10 + m * n, "matmul %s k=%" PRId64 " %s",
           case_label(types, (RowShape){.rows = m, .width = n}), k, options) {
         trial->skewed = has(options, "skewed");
@@ -43,7 +50,8 @@ static void matmul_case(Trial *trial, TypePair types, Sizes sizes, const char *o
         op.bias = has(options, "bias") ? INPUT(trial, "bias", op.type, 1, n) : NULL;
         op.c = trial_operand(trial,
                              (Operand){"c", op.out_type, m, n, op.add ? ROLE_UPDATED : ROLE_OUTPUT,
-                                       .stride = op.c_stride, .noise = noise, .typical = 1});
+                                       .stride = op.c_stride, .noise = noise, .typical = 1,
+                                       .whole_noise = whole_noise});
         op_matmul(trial->device, &op);
     }
 }
