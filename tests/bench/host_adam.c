@@ -15,6 +15,7 @@
 #include "zero/optimizer.h"
 
 enum { COLUMNS = 1024, ROUNDS = 3, ADAM_BYTES = 28, PLAIN_BYTES = 24 };
+enum { LINE = 16, AHEAD = 16 * LINE }; /* floats in a cache line, and to prefetch */
 
 typedef struct {
     int64_t count;
@@ -57,15 +58,29 @@ static void start_block(void *context, int64_t block, int thread) {
     }
 }
 
-/* The plainest loop that reads and writes the same three arrays. */
+/* The plainest loop that reads and writes the same three arrays, on the widest vectors. */
+#ifdef __x86_64__
+__attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
+static void
+negate(float *restrict a, float *restrict b, float *restrict c, int32_t count) {
+    for (int32_t line = 0; line < count; line += LINE) {
+        __builtin_prefetch(a + line + AHEAD, 1);
+        __builtin_prefetch(b + line + AHEAD, 1);
+        __builtin_prefetch(c + line + AHEAD, 1);
+        for (int i = 0; i < LINE; i++) {
+            a[line + i] = -a[line + i];
+            b[line + i] = -b[line + i];
+            c[line + i] = -c[line + i];
+        }
+    }
+}
+
 static void plain_block(void *context, int64_t block, int thread) {
     const Update *update = &((const Bench *)context)->update;
     const Chunk *chunk = &update->run.chunks[block];
-    for (int64_t i = chunk->offset, end = i + chunk->count; i < end; i++) {
-        update->master[i] = -update->master[i];
-        update->moments[0][i] = -update->moments[0][i];
-        update->moments[1][i] = -update->moments[1][i];
-    }
+    negate(update->master + chunk->offset, update->moments[0] + chunk->offset,
+           update->moments[1] + chunk->offset, chunk->count);
 }
 
 static void run_plain(Bench *bench) {
