@@ -1,14 +1,19 @@
+# `make help` lists the targets and the variables.
+PREFIX ?= /usr/local
 BUILD ?= build/$(or $(SANITIZE),release)
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(SANITIZE),0,$(if $(NVCC),1,0))
-CUDA_ARCHS ?= 90
+LOCAL_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
+                      sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p' | sort -nu)
+CUDA_ARCHS ?= $(or $(LOCAL_CARDS),80 90)
+MAKEFLAGS += -j$(shell nproc) --no-print-directory
 
 CFLAGS ?= -O3 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
             -Wno-unused-parameter $(if $(WERROR),-Werror)
 # No contraction: a fused multiply-add would make results depend on the processor.
-ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errno \
-             $(WARNINGS) $(CFLAGS) $(SANITIZER_$(SANITIZE))
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errno
+ALL_CFLAGS = $(LANGUAGE) $(WARNINGS) $(CFLAGS) $(SANITIZER_$(SANITIZE))
 SANITIZER_address := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZER_thread := -O1 -fsanitize=thread
 LDLIBS += -l:libutf8proc.a -Wl,--as-needed -lopenblas -lz -ldl -lm
@@ -18,11 +23,14 @@ SOURCES := $(wildcard $(FOLDERS:=/*.c))
 
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
+ARCHS := $(shell printf '%s\n' $(CUDA_ARCHS) | sort -nu)
 SOURCES += $(filter-out %/absent.c,$(wildcard backend/cuda/*.c backend/cuda/*.cu))
 NVCCFLAGS ?= -O3 -lineinfo
+# The newest card's PTX goes in too, for the driver to compile on a later one.
 ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
-                -Xcompiler -Wall,-fno-exceptions,-fno-threadsafe-statics \
-                $(foreach a,$(CUDA_ARCHS),-gencode arch=compute_$a,code=sm_$a)
+                -Xcompiler -Wall,-fno-exceptions,-fno-threadsafe-statics -Xfatbin -compress-all \
+                $(foreach a,$(ARCHS),-gencode arch=compute_$a,code=sm_$a) \
+                -gencode arch=compute_$(lastword $(ARCHS)),code=compute_$(lastword $(ARCHS))
 LDLIBS += -L$(CUDA_HOME)/lib64 -lcudart_static -lrt
 $(BUILD)/backend/cuda/%.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include
 else
@@ -35,44 +43,106 @@ LIBRARY := $(BUILD)/libballast.a
 SUPPORT := $(BUILD)/libsupport.a
 TESTS := $(call programs,tests/unit/test_*.c tests/runs/test_*.c)
 GPU_TESTS := $(call programs,tests/gpu/test_*.c)
+BENCHMARKS := $(call programs,tests/bench/*.c)
+REFERENCE_TOOLS := $(call programs,tests/reference/*.c)
 
-.PHONY: all test test-gpu clean
+# Prints a short line in place of the command, unless V=1.
+say = $(if $(V),,@$(if $(findstring s,$(firstword $(MAKEFLAGS))),,echo '  $(1) $(2)';))
+# Rewrites a file only when its text would change, so that what depends on it is rebuilt then.
+stamp = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+
+.PHONY: all help demo programs test test-gpu test-threads test-reference lint install uninstall dist \
+        clean train FORCE
 .SECONDARY:
-all: train
+.DELETE_ON_ERROR:
+
+all: train ## build ./train
+
+help: ## this list
+	@sed -n 's/^\([a-z-]*\):.* ## /  make \1\t/p' Makefile | expand -t 24
+	@echo '  CUDA=0                build for the CPU alone'
+	@echo '  CUDA_ARCHS="80 90"    the cards to build for (those in this machine, else these)'
+	@echo '  SANITIZE=address      or thread: a separate build for the CPU, with sanitizers'
+	@echo '  WERROR=1  V=1         warnings as errors; whole commands'
 
 train: $(BUILD)/train
-	cp -f $< $@
+	@cmp -s $< $@ || cp -f $< $@
+
+demo: train ## fine-tune a small BERT, and show F1 before and after
+	scripts/fetch.sh sentence-transformers/all-MiniLM-L6-v2
+	./train configs/demo.json
+
+test: $(BUILD)/train $(TESTS) ## the tests that need no GPU, Python or network
+	@tests/run.sh $(TESTS)
+
+test-gpu: $(BUILD)/train $(GPU_TESTS) ## each CUDA op against the CPU's, and whole runs
+	@tests/run.sh $(GPU_TESTS)
+
+THREADED := unit/test_base unit/test_cpu_device runs/test_same_bits
+test-threads: ## the pipelines of threads, under ThreadSanitizer
+	@$(MAKE) test SANITIZE=thread TESTS='$(addprefix build/thread/tests/,$(THREADED))'
+
+test-reference: $(BUILD)/train $(REFERENCE_TOOLS) ## compare with Hugging Face and DeepSpeed
+	@BALLAST_BUILD=$(BUILD) tests/reference/run.sh
+
+programs: $(BUILD)/train $(TESTS) $(GPU_TESTS) $(BENCHMARKS) $(REFERENCE_TOOLS) ## build tests too
+
+lint: ## clang-format, clang-tidy, shellcheck, ruff and mypy
+	@scripts/lint.sh $(LANGUAGE) $(if $(CUDA_HOME),-isystem $(CUDA_HOME)/include)
+
+SHARE = $(abspath $(PREFIX))/share/ballast
+install: $(BUILD)/train ## as `ballast`, under PREFIX
+	install -D $< $(DESTDIR)$(PREFIX)/bin/ballast
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 docs/ballast.1
+	install -D -m 644 -t $(DESTDIR)$(SHARE)/configs configs/*
+	install -D -m 644 -t $(DESTDIR)$(SHARE)/demo demo/*
+	sed -i 's|"demo/|"$(SHARE)/demo/|' $(DESTDIR)$(SHARE)/configs/demo.json
+
+uninstall: ## undo that
+	rm -f $(DESTDIR)$(PREFIX)/bin/ballast $(DESTDIR)$(PREFIX)/share/man/man1/ballast.1
+	rm -rf $(DESTDIR)$(SHARE)
+
+VERSION = $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' train.c)
+dist: ## a source archive of the last commit, in build/
+	@mkdir -p build
+	git archive --prefix ballast-$(VERSION)/ -o build/ballast-$(VERSION).tar.gz HEAD
+
+clean: ## remove all that was built
+	rm -rf build train
 
 $(BUILD)/train: $(call objects,train.c) $(LIBRARY)
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+	$(call say,LINK,$@)$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 $(BUILD)/tests/%: $(BUILD)/tests/%.c.o $(SUPPORT) $(LIBRARY)
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+	$(call say,LINK,$@)$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
-$(LIBRARY): $(call objects,$(SOURCES))
+$(LIBRARY): $(call objects,$(SOURCES)) $(BUILD)/sources.stamp
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 $(LIBRARY) $(SUPPORT):
 	@rm -f $@
-	@$(AR) qcs $@ $^
+	@$(AR) qcs $@ $(filter %.o,$^)
 
-$(BUILD)/%.c.o: %.c
+$(BUILD)/%.c.o: %.c | $(BUILD)/ready
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call say,CC,$<)$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
 
-$(BUILD)/%.cu.o: %.cu
+$(BUILD)/%.cu.o: %.cu $(BUILD)/cards.stamp
 	@mkdir -p $(@D)
-	$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c -o $@ $<
+	$(call say,NVCC,$<)$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c -o $@ $<
 
 # stb_ds hashes by shifting into the sign bit.
 $(BUILD)/base/containers.c.o: ALL_CFLAGS += -fno-sanitize=shift
 
-test: $(BUILD)/train $(TESTS)
-	@tests/run.sh $(TESTS)
+$(BUILD)/sources.stamp: FORCE
+	$(call stamp,$(SOURCES))
 
-test-gpu: $(BUILD)/train $(GPU_TESTS)
-	@tests/run.sh $(GPU_TESTS)
+$(BUILD)/cards.stamp: FORCE
+	$(call stamp,$(ARCHS))
 
-clean:
-	rm -rf build train
+# The first build of a tree installs any library that is missing.
+$(BUILD)/ready:
+	@printf '#include <%s.h>\n' cblas stb/stb_ds utf8proc zlib | $(CC) -E - >/dev/null 2>&1 || \
+	    scripts/setup.sh --no-build
+	@mkdir -p $(@D) && touch $@
 
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
