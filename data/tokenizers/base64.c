@@ -22,8 +22,8 @@ bool base64_decode(Slice text, char **bytes) {
         text.length--;
     uint32_t pending = 0, bits = 0;
     for (size_t at = 0; at < text.length; at++) {
-        const char *digit = memchr(DIGITS, text.bytes[at], 64);
-        if (!digit)
+        const char *digit = strchr(DIGITS, text.bytes[at]);
+        if (!digit || !*digit)
             return false;
         pending = pending << 6 | (uint32_t)(digit - DIGITS);
         bits += 6;

@@ -242,7 +242,8 @@ static bool read_runs(const Json *part, const char *key, int texts, SpecialRun *
         const char *name = json_text(json_get(token, "id"));
         const Json *ids =
             name ? json_get(json_get(json_get(part, "special_tokens"), name), "ids") : NULL;
-        if (!json_is(ids, JSON_ARRAY) || ids->length != 1 || !extend_run(&runs[passed], ids->items))
+        if (!ids || ids->type != JSON_ARRAY || ids->length != 1 ||
+            !extend_run(&runs[passed], ids->items))
             return false;
     }
     return passed == texts;

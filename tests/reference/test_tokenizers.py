@@ -26,7 +26,14 @@ FLAN = "google/flan-t5-small"
 ROBERTA = "FacebookAI/roberta-base"
 XLMR = "FacebookAI/xlm-roberta-base"
 MODELS = [UNCASED, CASED, MULTILINGUAL, T5, FLAN, ROBERTA, XLMR]
-FILES = ["config.json", "token*.json", "special_tokens_map.json", "vocab.*", "merges.txt", "*.model"]
+FILES = [
+    "config.json",
+    "token*.json",
+    "special_tokens_map.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+]
 
 # Model-written. None has a character that Unigram deletes at the start of a stretch of text, where
 # Hugging Face's offsets go astray; tests/unit/test_tokenizer_unigram.c has that case.
