@@ -56,8 +56,8 @@ int64_t generate_staging_bytes(const Model *model, SearchOptions search, int32_t
     return staging.top;
 }
 
-static void copy_part(const Decoder *decoder, void *to, const void *from, const void *from_end) {
-    device_copy(decoder->pass.device, STREAM_COMPUTE, to, from,
+static void copy_part(const Decoder *d, void *to, const void *from, const void *from_end) {
+    device_copy(d->pass.device, STREAM_COMPUTE, to, from,
                 (const char *)from_end - (const char *)from);
 }
 

@@ -70,7 +70,7 @@ static bool flag(Reader *reader, const char *key, bool fallback) {
     const Json *value = lookup(reader, key);
     if (value && !json_is(value, JSON_BOOL))
         refuse(reader, key, "must be true or false");
-    return json_is(value, JSON_BOOL) ? value->boolean : fallback;
+    return value && !reader->failed ? value->boolean : fallback;
 }
 
 static const char *text(Reader *reader, const char *key, const char *fallback) {
