@@ -11,8 +11,9 @@ typedef struct {
 } Picker;
 
 static bool pick_next(Picker *picker) {
-    bool picked =
-        random_below(random_at(picker->key, (uint64_t)picker->left), picker->left) < picker->wanted;
+    bool picked = picker->left <= 1 ? picker->wanted > 0
+                                    : random_below(random_at(picker->key, (uint64_t)picker->left),
+                                                   picker->left) < picker->wanted;
     picker->left--;
     picker->wanted -= picked;
     return picked;

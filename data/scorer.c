@@ -95,10 +95,10 @@ static char *answers_to(const Scorer *scorer, const Prediction *prediction) {
         append_decoded(&answers, dataset, example->targets,
                        example->target_length - !dataset->spec.tokenizer);
     for (int32_t w = 0; w < prediction->shortlist.windows && !answers; w++) {
-        record = dataset_record(dataset, prediction->example + w);
-        if (example->end > 0)
-            append_decoded(&answers, dataset, example->ids + example->start,
-                           example->end - example->start + 1);
+        Example window = dataset_record(dataset, prediction->example + w).example;
+        if (window.end > 0)
+            append_decoded(&answers, dataset, window.ids + window.start,
+                           window.end - window.start + 1);
     }
     if (answers)
         list_close_item(&answers);

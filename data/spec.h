@@ -8,14 +8,14 @@
 typedef struct {
     DataOptions options;
     TaskKind task;
-    bool encoder_decoder;       /* qa is then text to text */
+    bool encoder_decoder; /* qa is then text to text */
+    bool evaluates;       /* then pre-training with no validation file holds out 5% by default */
     const Tokenizer *tokenizer; /* NULL: only files of token ids can be read */
     int32_t vocabulary_size, type_count;
-    int32_t most_positions;         /* the longest source that the model takes; 0 for no limit */
-    const char *const *label_names; /* the model's, in the order of its logits; may be none */
+    int32_t most_positions; /* the longest source that the model takes; 0 for no limit */
     int32_t label_count;
+    const char *const *label_names; /* the model's, in the order of its logits; may be none */
     uint64_t seed;
-    bool evaluates; /* then pre-training with no validation file holds out 5% by default */
 } DataSpec;
 
 /* Bounds on Example.length and Example.target_length. */

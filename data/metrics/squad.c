@@ -18,6 +18,8 @@ static bool is_alphanumeric(int32_t code) {
 
 /* Turns the run of letters and digits that ends the buffer into a space, if it is an article. */
 static void drop_article(char **buffer, size_t run_start) {
+    if (!*buffer)
+        return;
     Slice run = slice_between(buffer_slice(*buffer), run_start, arrlenu(*buffer));
     if (slice_equal(run, slice_of("a")) || slice_equal(run, slice_of("an")) ||
         slice_equal(run, slice_of("the")))

@@ -15,7 +15,7 @@ struct JsonRows {
 static const Json *wrapped_records(const Json *object) {
     const Json *data = field_get(object, "data");
     const Json *inner = data || object->length != 1 ? data : object->items;
-    if (!json_is(inner, JSON_ARRAY))
+    if (!inner || inner->type != JSON_ARRAY)
         return NULL;
     return inner->length == 0 ? data : json_is(inner->items, JSON_OBJECT) ? inner : NULL;
 }

@@ -71,7 +71,7 @@ static void append_label(SampleReader *reader, Slice label) {
 
 static bool read_label_or_target(SampleReader *reader, Sample *sample, Error *error) {
     const char *column = reader->columns.answer;
-    Slice text;
+    Slice text = {0};
     if (reader->split == SPLIT_TEST && !row_get(&reader->table->row, column))
         return true;
     if (!read_text(reader, column, &text, error))
