@@ -15,7 +15,6 @@
 #include "zero/optimizer.h"
 
 enum { COLUMNS = 1024, ROUNDS = 3, ADAM_BYTES = 28, PLAIN_BYTES = 24 };
-enum { LINE = 16, AHEAD = 16 * LINE }; /* floats in a cache line, and to prefetch */
 
 typedef struct {
     int64_t count;
@@ -58,21 +57,20 @@ static void start_block(void *context, int64_t block, int thread) {
     }
 }
 
-/* The plainest loop that reads and writes the same three arrays, on the widest vectors. */
+typedef float Line __attribute__((vector_size(64)));
+
+/* The plainest loop that reads and writes the same three arrays, a cache line at a time. */
 #ifdef __x86_64__
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 static void
-negate(float *restrict a, float *restrict b, float *restrict c, int32_t count) {
-    for (int32_t line = 0; line < count; line += LINE) {
-        __builtin_prefetch(a + line + AHEAD, 1);
-        __builtin_prefetch(b + line + AHEAD, 1);
-        __builtin_prefetch(c + line + AHEAD, 1);
-        for (int i = 0; i < LINE; i++) {
-            a[line + i] = -a[line + i];
-            b[line + i] = -b[line + i];
-            c[line + i] = -c[line + i];
-        }
+negate(float *master, float *first, float *second, int32_t count) {
+    Line *a = (Line *)master, *b = (Line *)first, *c = (Line *)second;
+    for (size_t i = 0; i < count * sizeof(float) / sizeof(Line); i++) {
+        const Line x = a[i], y = b[i], z = c[i];
+        a[i] = -x;
+        b[i] = -y;
+        c[i] = -z;
     }
 }
 
