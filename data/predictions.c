@@ -41,6 +41,16 @@ static void put_buffer(JsonWriter *out, const char *key, const char *buffer) {
     json_put_text(out, key, text.bytes, text.length);
 }
 
+/* Nine digits give back any float, and spare the search for the shortest form of a double. */
+static void put_float(JsonWriter *out, const char *key, float value) {
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%.9g", value);
+    Json number = {.type = isfinite(value) ? JSON_NUMBER : JSON_NULL,
+                   .text = digits,
+                   .length = (size_t)length};
+    json_put_value(out, key, &number);
+}
+
 /* Each writes one prediction: as the member `id` of a JSON object, or as a line of out->stream. */
 typedef void PutFn(JsonWriter *out, const char *id, const Dataset *, const Prediction *);
 
@@ -60,20 +70,20 @@ static void put_null_odds(JsonWriter *out, const char *id, const Dataset *datase
 static void put_shortlist(JsonWriter *out, const char *id, const Dataset *dataset,
                           const Prediction *prediction) {
     const Candidate *best = prediction->shortlist.best;
-    double total = 0;
+    float total = 0;
     for (int64_t i = 0; i < arrlen(best); i++)
-        total += exp((double)candidate_score(&best[i]) - candidate_score(best));
+        total += expf(candidate_score(&best[i]) - candidate_score(best));
     char *text = NULL;
     json_begin_array(out, id);
     for (int64_t i = 0; i < arrlen(best); i++) {
         arrsetlen(text, 0);
         append_candidate(&text, dataset, &best[i]);
         json_begin_object(out, NULL);
-        json_put_double(out, "start_logit", best[i].start_logit);
-        json_put_double(out, "end_logit", best[i].end_logit);
+        put_float(out, "start_logit", best[i].start_logit);
+        put_float(out, "end_logit", best[i].end_logit);
         put_buffer(out, "text", text);
-        json_put_double(out, "probability",
-                        exp((double)candidate_score(&best[i]) - candidate_score(best)) / total);
+        put_float(out, "probability",
+                  expf(candidate_score(&best[i]) - candidate_score(best)) / total);
         json_end(out);
     }
     json_end(out);

@@ -328,7 +328,8 @@ def test_spans_are_chosen_as_run_qa_chooses_them():
     for question in questions:
         name = question["id"]
         best = best_spans(question["context"], [w for w in windows if w["id"] == name])
-        assert [(s["text"], s["start_logit"], s["end_logit"]) for s in shortlists[name]] == best
+        logits = np.float32([(s["start_logit"], s["end_logit"]) for s in shortlists[name]])
+        assert [(s["text"], *row) for s, row in zip(shortlists[name], logits, strict=True)] == best
         chances = special.softmax([start + end for _, start, end in best])
         assert [s["probability"] for s in shortlists[name]] == pytest.approx(chances, abs=1e-6)
         attempts[name], start, end = next(span for span in best if span[0])
