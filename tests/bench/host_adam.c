@@ -58,6 +58,7 @@ static void start_block(void *context, int64_t block, int thread) {
 }
 
 typedef float Line __attribute__((vector_size(64)));
+enum { AHEAD = 16 }; /* lines to prefetch, as Adam does */
 
 /* The plainest loop that reads and writes the same three arrays, a cache line at a time. */
 #ifdef __x86_64__
@@ -67,6 +68,9 @@ static void
 negate(float *master, float *first, float *second, int32_t count) {
     Line *a = (Line *)master, *b = (Line *)first, *c = (Line *)second;
     for (size_t i = 0; i < count * sizeof(float) / sizeof(Line); i++) {
+        __builtin_prefetch(&a[i + AHEAD]);
+        __builtin_prefetch(&b[i + AHEAD]);
+        __builtin_prefetch(&c[i + AHEAD]);
         const Line x = a[i], y = b[i], z = c[i];
         a[i] = -x;
         b[i] = -y;
