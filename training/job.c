@@ -37,6 +37,7 @@ static bool settle_task(Job *job, Error *error) {
     }
     config_for_task(config, spec->task, spec->encoder_decoder);
     spec->options = config->data;
+    spec->evaluates = config->do_eval;
     return spec_resolve(spec, error);
 }
 
