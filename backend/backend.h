@@ -25,6 +25,7 @@ typedef enum {
 } Stream;
 
 typedef struct Device Device;
+typedef struct Stopwatch Stopwatch;
 
 /* A point in a stream. Waiting means waiting for its latest record at the time of the call; one
  * that was never recorded has already happened. */
@@ -71,6 +72,14 @@ typedef struct {
     void (*await)(Device *, Event *);        /* the calling thread waits */
     void (*finish)(Device *);                /* the calling thread waits for every stream */
 
+    Event *(*timer_new)(Device *); /* an event that also notes when it happens */
+    /* Between two timers recorded in this order in one stream. False, at once, if it is too early.
+     */
+    bool (*elapsed)(Device *, Event *from, Event *to, double *seconds);
+    /* Nested ranges of the calling thread, for a profiler. NULL where there is none. */
+    void (*range_begin)(const char *name);
+    void (*range_end)(void);
+
 #define OP(name, Args) void (*name)(Device *, const Args *);
     FOR_EACH_OP(OP)
 #undef OP
@@ -85,6 +94,7 @@ struct Device {
     /* Scratch for one op at a time, of device_workspace_bytes(kind). Whoever opens the device
      * provides it before the first op, so that it is counted like any other allocation. */
     void *workspace;
+    Stopwatch *stopwatch; /* NULL unless laps are being timed: see backend/stopwatch.h */
 };
 
 /* NULL, with the reason, when this build or this machine has no such device. */
@@ -128,4 +138,14 @@ static inline void device_await(Device *device, Event *event) {
 
 static inline void device_finish(Device *device) {
     device->backend->finish(device);
+}
+
+static inline void range_begin(Device *device, const char *name) {
+    if (device->backend->range_begin)
+        device->backend->range_begin(name);
+}
+
+static inline void range_end(Device *device) {
+    if (device->backend->range_end)
+        device->backend->range_end();
 }

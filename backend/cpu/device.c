@@ -13,6 +13,7 @@
 #include "backend/cpu/vector.h"
 #include "backend/host/update.h"
 #include "base/containers.h"
+#include "base/log.h"
 #include "base/threads.h"
 #include "base/worker.h"
 
@@ -41,6 +42,8 @@ typedef struct {
 struct Event {
     pthread_mutex_t lock;
     Mark mark;
+    bool is_timer;
+    _Atomic double time; /* 0 until its latest record has happened */
 };
 
 static Worker *stream_of(Device *device, Stream stream) {
@@ -145,8 +148,28 @@ static void event_free(Device *device, Event *event) {
     free(event);
 }
 
+static Event *timer_new(Device *device) {
+    Event *event = event_new(device);
+    event->is_timer = true;
+    return event;
+}
+
+static void run_timer(void *job) {
+    (*(Event **)job)->time = clock_seconds();
+}
+
+static bool elapsed(Device *device, Event *from, Event *to, double *seconds) {
+    const double end = to->time;
+    *seconds = end - from->time;
+    return end > 0;
+}
+
 static void record(Device *device, Event *event, Stream stream) {
     Worker *worker = stream_of(device, stream);
+    if (event->is_timer) {
+        event->time = 0;
+        worker_post(worker, run_timer, &event, sizeof event);
+    }
     CHECK_ERRNO(pthread_mutex_lock(&event->lock));
     event->mark = (Mark){worker, worker_latest(worker)};
     CHECK_ERRNO(pthread_mutex_unlock(&event->lock));
@@ -216,6 +239,8 @@ static const Backend CPU_BACKEND = {.close = close_cpu,
                                     .wait = stream_wait,
                                     .await = await,
                                     .finish = finish,
+                                    .timer_new = timer_new,
+                                    .elapsed = elapsed,
                                     FOR_EACH_OP(OP)};
 #undef OP
 

@@ -9,6 +9,13 @@
 #include "base/alloc.h"
 #include "base/log.h"
 
+#if __has_include(<nvtx3/nvToolsExt.h>) /* a minimal toolkit lacks it */
+#include <nvtx3/nvToolsExt.h>
+#else
+#define nvtxRangePushA(name) 0
+#define nvtxRangePop() 0
+#endif
+
 /* Waking a sleeping thread takes tens of microseconds, which only shows after a short wait. */
 #define SPIN_SECONDS 2e-3
 
@@ -122,6 +129,32 @@ static void finish(Device *device) {
         CUDA_CHECK(cudaStreamSynchronize(cuda->streams[s]));
 }
 
+static Event *timer_new(Device *device) {
+    enter(device);
+    cudaEvent_t event;
+    CUDA_CHECK(cudaEventCreate(&event));
+    return (Event *)event;
+}
+
+static bool elapsed(Device *device, Event *from, Event *to, double *seconds) {
+    enter(device);
+    float ms = 0;
+    const cudaError_t timing = cudaEventElapsedTime(&ms, (cudaEvent_t)from, (cudaEvent_t)to);
+    if (timing != cudaErrorNotReady)
+        CUDA_CHECK(timing);
+    *seconds = ms / 1e3;
+    return succeeded(timing);
+}
+
+/* NVTX returns the depth of the range, or that no profiler is listening. */
+static void push_range(const char *name) {
+    (void)nvtxRangePushA(name);
+}
+
+static void pop_range(void) {
+    (void)nvtxRangePop();
+}
+
 static void close_card(Device *device) {
     finish(device);
     Cuda *cuda = cuda_of(device);
@@ -145,6 +178,10 @@ static const Backend BACKEND = {.close = close_card,
                                 .wait = stream_wait,
                                 .await = await,
                                 .finish = finish,
+                                .timer_new = timer_new,
+                                .elapsed = elapsed,
+                                .range_begin = push_range,
+                                .range_end = pop_range,
 #define OP(name, Args) .name = cuda_##name,
                                 FOR_EACH_OP(OP)
 #undef OP
