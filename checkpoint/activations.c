@@ -1,5 +1,7 @@
 #include "checkpoint/activations.h"
 
+#include "backend/stopwatch.h"
+
 Checkpoints checkpoints_new(Memory *memory) {
     Checkpoints checkpoints = {
         .device = memory->device, .host = arena_dry(), .computed = memory_event(memory)};
@@ -23,7 +25,7 @@ void checkpoint_send(Checkpoints *checkpoints, Checkpoint *checkpoint) {
     Device *device = checkpoints->device;
     checkpoint->host = arena_push(&checkpoints->host, checkpoint->bytes);
     follow_compute(checkpoints, STREAM_DOWNLOAD);
-    device_copy(device, STREAM_DOWNLOAD, checkpoint->host, checkpoint->device, checkpoint->bytes);
+    lap_copy(device, STREAM_DOWNLOAD, checkpoint->host, checkpoint->device, checkpoint->bytes);
     device_record(device, checkpoints->slots[checkpoint->slot].left, STREAM_DOWNLOAD);
 }
 
@@ -31,7 +33,7 @@ void checkpoint_fetch(Checkpoints *checkpoints, const Checkpoint *checkpoint) {
     Device *device = checkpoints->device;
     follow_compute(checkpoints, STREAM_UPLOAD);
     device_wait(device, STREAM_UPLOAD, checkpoints->slots[checkpoint->slot].left);
-    device_copy(device, STREAM_UPLOAD, checkpoint->device, checkpoint->host, checkpoint->bytes);
+    lap_copy(device, STREAM_UPLOAD, checkpoint->device, checkpoint->host, checkpoint->bytes);
     device_record(device, checkpoints->slots[checkpoint->slot].back, STREAM_UPLOAD);
 }
 

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "backend/host/update.h"
+#include "backend/stopwatch.h"
 #include "base/threads.h"
 #include "offload/host_state.h"
 
@@ -44,18 +45,21 @@ static void collect(void *argument) {
 
     device_wait(host->device, STREAM_DOWNLOAD, job->ready);
     while (sweep_next(&sweep)) {
-        device_copy(host->device, STREAM_DOWNLOAD, landing->values,
-                    on_device(host, &sweep, job->gradient), block_bytes(host, &sweep));
+        lap_copy(host->device, STREAM_DOWNLOAD, landing->values,
+                 on_device(host, &sweep, job->gradient), block_bytes(host, &sweep));
         if (host->accumulates || tier_on_disk(landing->window->tier))
             await_stream(host, STREAM_DOWNLOAD, host->collector.landed);
-        if (host->accumulates)
-            host_accumulate(&(Accumulate){
-                .run = sweep.block->run,
-                .type = host->type,
-                .gradient = landing->values,
-                .sum = sum->values,
-                .add = !job->turn.first,
-                .squares = job->turn.last ? host->collector.squares + sweep.block->square : NULL});
+        if (!host->accumulates)
+            continue;
+        const Lap lap = lap_begin(host->device, PHASE_HOST_OPTIMIZER, "sum");
+        host_accumulate(&(Accumulate){
+            .run = sweep.block->run,
+            .type = host->type,
+            .gradient = landing->values,
+            .sum = sum->values,
+            .add = !job->turn.first,
+            .squares = job->turn.last ? host->collector.squares + sweep.block->square : NULL});
+        lap_end(host->device, lap);
     }
     device_record(host->device, job->freed, STREAM_DOWNLOAD);
 }
@@ -165,11 +169,13 @@ static void step_shard(void *argument) {
                      .factors = held->factors,
                      .scratch = host->updater.scratch,
                      .type = host->type};
+    const Lap lap = lap_begin(host->device, PHASE_HOST_OPTIMIZER, "update");
     for (; update.pass < rule_passes(host->rule); update.pass++) {
         run_pass(host, job->span, job->side, update);
         if (update.pass + 1 < rule_passes(host->rule))
             host_combine(&update);
     }
+    lap_end(host->device, lap);
 }
 
 typedef struct {
@@ -222,8 +228,8 @@ static void send_shard(void *argument) {
     SweepArray *weights = &sweep.arrays[0];
     *weights = (SweepArray){&host->sender.weights, .reads = true};
     while (sweep_next(&sweep)) {
-        device_copy(host->device, STREAM_UPLOAD, on_device(host, &sweep, job->to), weights->values,
-                    block_bytes(host, &sweep));
+        lap_copy(host->device, STREAM_UPLOAD, on_device(host, &sweep, job->to), weights->values,
+                 block_bytes(host, &sweep));
         if (tier_on_disk(weights->window->tier))
             await_stream(host, STREAM_UPLOAD, host->sender.sent); /* before its frame is reused */
     }

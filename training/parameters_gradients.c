@@ -1,4 +1,5 @@
 /* Takes each span's gradient from backward to its optimizer, and ends the step. */
+#include "backend/stopwatch.h"
 #include "training/parameters_state.h"
 
 double *parameters_loss(const Parameters *parameters) {
@@ -106,7 +107,9 @@ void parameters_update(Parameters *parameters, const Rule *rule, double loss_sca
 
     if (parameters->host_optimizer)
         host_optimizer_update(parameters->host_optimizer, rule, parameters->verdict);
+    const Lap lap = lap_begin(device, PHASE_DEVICE_OPTIMIZER, "update");
     device_optimizer_update(parameters->device_optimizer, rule, parameters->verdict);
+    lap_end(device, lap);
     weights_mark_stale(parameters);
 }
 

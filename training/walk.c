@@ -1,5 +1,6 @@
 #include "training/walk.h"
 
+#include "backend/stopwatch.h"
 #include "base/alloc.h"
 
 /* What forward leaves for a unit's backward. */
@@ -67,6 +68,12 @@ static int64_t tied_gradient_bytes(const Model *model) {
     return model->tied_span < 0 ? 0 : model->spans[model->tied_span].count * dtype_size(DTYPE_F32);
 }
 
+static void run_forward(const Unit *unit, const Pass *pass, Phase phase) {
+    const Lap lap = lap_begin(pass->device, phase, unit->name);
+    unit->forward(unit, pass);
+    lap_end(pass->device, lap);
+}
+
 void walk_forward(Walk *walk, Recompute recompute) {
     Pass *pass = &walk->pass;
     Arena *arena = &walk->arena;
@@ -101,7 +108,7 @@ void walk_forward(Walk *walk, Recompute recompute) {
         pass->weights = weights_open(walk->parameters, unit->span, span_of(model, i + 1, count));
         pass->input = frame->input.device;
         pass->output = output.device;
-        unit->forward(unit, pass);
+        run_forward(unit, pass, PHASE_FORWARD);
         if (is_head)
             break; /* its weights stay open for its backward */
         if (sends)
@@ -154,13 +161,15 @@ void walk_backward(Walk *walk, float loss_weight, Turn turn) {
         pass->input = frame->input.device;
         if (recomputes) {
             walk->arena.top = height;
-            unit->forward(unit, pass);
+            run_forward(unit, pass, PHASE_RECOMPUTE);
         }
         walk->arena.top = height;
         pass->gradients = gradient_open(walk->parameters, unit->span);
+        const Lap lap = lap_begin(pass->device, PHASE_BACKWARD, unit->name);
         unit->backward(unit, pass);
         weights_close(walk->parameters, unit->span);
         gradient_hand_off(walk->parameters, unit->span, turn);
+        lap_end(pass->device, lap);
     }
     hand_off_tied(walk, turn);
     gradients_flush(walk->parameters);
@@ -180,7 +189,9 @@ const void *walk_units(void *context, Pass *pass, int first, int end) {
         const Unit *unit = &model->units[i];
         pass->weights = weights_open(walk->parameters, unit->span, span_of(model, i + 1, end));
         pass->output = outputs[(i - first) % 2];
+        range_begin(pass->device, unit->name);
         unit->forward(unit, pass);
+        range_end(pass->device);
         weights_close(walk->parameters, unit->span);
         pass->input = pass->output;
         pass->arena->top = height;
