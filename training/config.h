@@ -18,6 +18,7 @@
 #include "training/batch_size.h"
 #include "training/loss_scaler.h"
 #include "training/memory_settings.h"
+#include "training/report_settings.h"
 #include "training/schedule.h"
 #include "zero/optimizer.h"
 
@@ -74,6 +75,10 @@ typedef struct {
     bool eval_on_start;
     bool disable_tqdm; /* plain lines, even on a terminal */
     bool json;         /* results as JSON */
+    ReportSettings reports;
+    struct {
+        const char *batch_sizes, *strategies; /* lists with commas */
+    } sweep;
 
     int64_t num_beams;
     int64_t generation_max_length; /* 0: the longest target */

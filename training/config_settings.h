@@ -21,8 +21,9 @@ typedef struct {
 } Setting;
 
 struct Settings {
-    Setting *list; /* all three are stb_ds arrays; this one is in the order of the sources */
+    Setting *list; /* all four are stb_ds arrays; this one is in the order of the sources */
     Json **documents;
+    char **lists;
     Spelling *spellings;
 };
 

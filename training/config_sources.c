@@ -7,6 +7,7 @@
 #include "training/config_settings.h"
 
 enum { MOST_KEYS = 5000 }; /* ten times as many as there are */
+enum { MOST_ITEMS = 200 }; /* of a list */
 
 /* An object of keys, and where it came from. */
 typedef struct {
@@ -44,6 +45,9 @@ void settings_free(Settings *settings) {
     }
     for (ptrdiff_t i = 0; i < arrlen(settings->documents); i++)
         json_free(settings->documents[i]);
+    for (ptrdiff_t i = 0; i < arrlen(settings->lists); i++)
+        free(settings->lists[i]);
+    arrfree(settings->lists);
     arrfree(settings->list);
     arrfree(settings->documents);
     arrfree(settings->spellings);
@@ -77,6 +81,12 @@ static bool open_file(Gatherer *g, const char *path, Source *source) {
     return true;
 }
 
+/* `list` may be NULL. The settings own the result. */
+static const char *joined(Gatherer *g, const char *list, const char *item) {
+    arrput(g->settings->lists, list ? xformat("%s,%s", list, item) : xstrdup(item));
+    return arrlast(g->settings->lists);
+}
+
 /* Flags */
 
 static bool is_flag(const char *word) {
@@ -91,7 +101,7 @@ static bool looks_like_config(const char *word) {
 /* A flag's value stays text, which every type can be read from, unless it is null or JSON. */
 static bool flag_value(Gatherer *g, const Key *key, const char *name, const char *text,
                        Json *value) {
-    bool wants_text = key && key->effect == KEY_SETS && key->type == VALUE_TEXT;
+    bool wants_text = key && key->effect == KEY_SETS && key->type == VALUE_TEXT && !key->list;
     if (strcmp(text, "null") == 0 || strcmp(text, "None") == 0) {
         *value = (Json){.type = JSON_NULL};
     } else if ((text[0] == '{' || text[0] == '[') && !wants_text) {
@@ -124,11 +134,11 @@ static bool read_flag(Gatherer *g, int argc, char *const *argv, int *at) {
         text = "false";
     }
     bool needs_value = key && key->effect == KEY_SETS && !key_is_switch(key);
-    bool takes_path = needs_value || is_deepspeed(name);
-    bool takes_many = key && key->effect != KEY_SETS; /* as in --report_to wandb tensorboard */
+    bool takes_many = key && (key->effect != KEY_SETS || key->list); /* --batch_sizes 8 16 */
+    bool takes_path = (needs_value && !takes_many) || is_deepspeed(name);
     while ((!text || (takes_many && !equals)) && *at + 1 < argc && !is_flag(argv[*at + 1]) &&
            (takes_path || !looks_like_config(argv[*at + 1])))
-        text = argv[++*at];
+        text = takes_many && key->list ? joined(g, text, argv[++*at]) : argv[++*at];
     if (!text && needs_value)
         return reject(g->error, "%s: --%s needs a value after it", COMMAND_LINE, name);
 
@@ -201,6 +211,22 @@ static void remove_block(Gatherer *g, const Source *source, const char *name) {
     }
 }
 
+static bool add_list(Gatherer *g, const Source *source, const char *name, const Key *key,
+                     const Json *items, const char *place) {
+    if (items->length > MOST_ITEMS)
+        return reject(g->error, "%s: %s has more than %d items", place, name, MOST_ITEMS);
+    const char *text = NULL;
+    JSON_EACH(item, items) {
+        if (item->type != JSON_STRING && item->type != JSON_NUMBER)
+            return reject(g->error, "%s: %s cannot hold %s", place, name, json_type_name(item));
+        text = joined(g, text, item->text);
+    }
+    text = text ? text : "none";
+    add_setting(g, source, name, key,
+                &(Json){JSON_STRING, items->line, .length = strlen(text), .text = text});
+    return true;
+}
+
 static bool add_members(Gatherer *g, const Source *source, const char *block);
 
 static bool add_deepspeed(Gatherer *g, const Source *outer, const Json *value, const char *place) {
@@ -253,6 +279,8 @@ static bool add_member(Gatherer *g, const Source *source, const char *name, cons
     } else if (key && key->pair && value->type != JSON_NULL && !value_is(value, "auto")) {
         return reject(g->error, "%s: %s must be a list of two numbers, such as [0.9, 0.999]", place,
                       name);
+    } else if (key && key->list && value->type == JSON_ARRAY) {
+        return add_list(g, source, name, key, value, place);
     } else if (key) {
         add_setting(g, source, name, key, value);
     } else if (is_block) {
