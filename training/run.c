@@ -9,6 +9,7 @@
 #include "training/evaluate.h"
 #include "training/memory_report.h"
 #include "training/model_io.h"
+#include "training/monitors.h"
 #include "training/trainer.h"
 
 /* Owns all that it points to. */
@@ -115,7 +116,12 @@ static bool start(Run *run, Error *error) {
     run->trainer.setup = setup;
     run->trainer.engine = run->engine;
     run->trainer.journal = run->journal;
-    return run->journal;
+    run->trainer.job = &run->job;
+    if (!run->journal || !run->folder)
+        return run->journal;
+    run->trainer.monitors =
+        monitors_open(&run->trainer, run->device, run->folder, options.print_every, error);
+    return run->trainer.monitors;
 }
 
 /* Prediction files are written only for the final model. */
@@ -125,7 +131,8 @@ static bool validate(Run *run, bool final, Results *results, Error *error) {
         return false;
     if (run->job.config.do_train)
         results_set(results, NULL, "epoch", trainer_epoch(&run->trainer));
-    return journal_evaluation(run->journal, run->trainer.progress.step, results, error);
+    return journal_evaluation(run->journal, run->trainer.progress.step, results, error) &&
+           monitors_evaluation(run->trainer.monitors, run->trainer.progress.step, results, error);
 }
 
 static bool keep_results(Run *run, const Results *results, const char *name, Error *error) {
@@ -206,7 +213,8 @@ static bool finish(Run *run, Error *error) {
     if (opened)
         report_json(&run->plan, &run->measured, draft.stream);
     return opened && draft_commit(&draft, error) &&
-           results_save(&run->results, run->folder, "all", error);
+           results_save(&run->results, run->folder, "all", error) &&
+           monitors_finish(run->trainer.monitors, error);
 }
 
 static bool work(Run *run, Error *error) {
@@ -229,6 +237,7 @@ bool command_train(int argc, char *const *argv, Error *error) {
               finish(&run, error);
     ok = journal_close(run.journal, ok ? error : &(Error){0}) && ok;
     engine_free(run.engine);
+    ok = monitors_close(run.trainer.monitors, ok ? error : &(Error){0}) && ok;
     plan_free(&run.plan);
     if (run.device)
         device_close(run.device);

@@ -34,12 +34,31 @@ void examples_in_order(Examples *examples, const Dataset *dataset, int64_t first
         add_example(examples, dataset, i, 0)->key = 0;
 }
 
+Examples sampler_examples(const Sampler *sampler) {
+    return sampler->pool ? (Examples){.items = NEW(Example, sampler->batch)}
+                         : examples_new(sampler->dataset, sampler->batch);
+}
+
 int64_t sampler_steps_per_epoch(const Sampler *sampler) {
+    if (sampler->pool)
+        return ceil_div(sampler->pool->count, sampler->batch);
     const int64_t count = dataset_info(sampler->dataset)->count;
     return sampler->drop_last ? count / sampler->batch : ceil_div(count, sampler->batch);
 }
 
+static void draw_from_pool(const Sampler *sampler, int64_t step, Examples *examples) {
+    examples->count = (int32_t)sampler->batch;
+    for (int64_t i = 0, at = step * sampler->batch; i < sampler->batch; i++, at++) {
+        examples->items[i] = sampler->pool->items[at % sampler->pool->count];
+        examples->items[i].key = random_at(sampler->dropout_seed, (uint64_t)at);
+    }
+}
+
 void sampler_draw(const Sampler *sampler, int64_t step, Examples *examples) {
+    if (sampler->pool) {
+        draw_from_pool(sampler, step, examples);
+        return;
+    }
     const int64_t count = dataset_info(sampler->dataset)->count;
     const int64_t epoch = step / sampler_steps_per_epoch(sampler);
     const int64_t first = step % sampler_steps_per_epoch(sampler) * sampler->batch;

@@ -20,10 +20,14 @@ void examples_in_order(Examples *examples, const Dataset *dataset, int64_t first
 
 typedef struct {
     const Dataset *dataset;
-    int64_t batch; /* examples in a step; an epoch's last step may have fewer */
+    const Examples *pool; /* in place of a dataset: whole batches go round and round these */
+    int64_t batch;        /* examples in a step; an epoch's last step may have fewer */
     bool shuffle, drop_last;
     uint64_t order_seed, dropout_seed;
 } Sampler;
+
+/* With room for any step. */
+Examples sampler_examples(const Sampler *sampler);
 
 /* 0 if drop_last leaves nothing. */
 int64_t sampler_steps_per_epoch(const Sampler *sampler);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/log.h"
+#include "training/monitors.h"
 
 /* With no scale to lower, a run that has skipped this many steps will not recover. */
 enum { MOST_SKIPPED_IN_A_ROW = 50 };
@@ -72,7 +73,8 @@ static bool conclude(Trainer *trainer, Flight *flight, Error *error) {
     progress->samples += record.samples;
     progress->flops += record.flops;
     progress->seconds += record.seconds;
-    if (!journal_step(trainer->journal, &record, error))
+    if (!journal_step(trainer->journal, &record, error) ||
+        !monitors_step(trainer->monitors, &record, error))
         return false;
 
     const bool adapts = progress->scaler.settings.fixed_scale == 0;
@@ -128,7 +130,7 @@ static bool queue_step(Trainer *trainer, const Examples *examples, Flight *fligh
 }
 
 bool trainer_run(Trainer *trainer, int64_t until, Error *error) {
-    Examples examples = examples_new(trainer->sampler.dataset, trainer->sampler.batch);
+    Examples examples = sampler_examples(&trainer->sampler);
     Flight flight = {.since = clock_seconds()};
     bool ok = true;
     for (int64_t step = trainer->progress.step; step < until && ok; step++) {

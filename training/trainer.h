@@ -17,12 +17,15 @@ typedef struct {
     int64_t losses, samples;
 } Progress;
 
+typedef struct Monitors Monitors;
+
 /* Borrows all that it points to. */
 typedef struct {
     const Job *job;
     const Setup *setup;
     Engine *engine;
     Journal *journal;
+    Monitors *monitors; /* may be NULL */
     Sampler sampler;
     int64_t total_steps;
     Progress progress;
