@@ -16,6 +16,8 @@ static const char USAGE[] =
     "\n"
     "  train CONFIG... [--key value]...    train, evaluate, predict\n"
     "  train plan CONFIG... [--json]       memory by category and place; runs nothing\n"
+    "  train sweep CONFIG... [--json]      speed and memory of each strategy, by batch size\n"
+    "  train sweep --chart FILE            draw a sweep.csv again\n"
     "  train tokenize CONFIG... [--json]   write the token files; --json prints each example\n"
     "  train score DATA PREDICTIONS        SQuAD exact match and F1\n"
     "  train --help | --version\n"
@@ -29,7 +31,10 @@ static const char USAGE[] =
 static const struct {
     const char *word;
     bool (*run)(int argc, char *const *argv, Error *error);
-} COMMANDS[] = {{"plan", command_plan}, {"tokenize", command_tokenize}, {"score", command_score}};
+} COMMANDS[] = {{"plan", command_plan},
+                {"sweep", command_sweep},
+                {"tokenize", command_tokenize},
+                {"score", command_score}};
 
 static bool has_flag(int argc, char *const *argv, const char *flag) {
     for (int i = 0; i < argc; i++)
