@@ -1,0 +1,63 @@
+#define DEVICE "cpu"
+#include "tests/support/report_cases.h"
+
+#include <glob.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+
+static const char *short_run(void) {
+    return test_format("%s --device cpu --max_steps 3 --train_batch_size 2 --output_dir out",
+                       tiny_bert(1, 6, true));
+}
+
+static bool events_hold(const char *folder, const char *tag) {
+    glob_t found;
+    Mapping file;
+    CHECK(glob(test_format("%s/events.out.tfevents.*", folder), 0, NULL, &found) == 0);
+    CHECK_INT(found.gl_pathc, 1);
+    CHECK_OK(file_map(found.gl_pathv[0], &file, &test_error));
+    const bool holds = memmem(file.bytes, (size_t)file.size, tag, strlen(tag));
+    file_unmap(&file);
+    globfree(&found);
+    return holds;
+}
+
+TEST(csv_monitor_repeats_the_log_by_samples) {
+    test_write("ds.json", "{csv_monitor: {enabled: true, output_path: 'csv', job_name: 'job'}}");
+    program_ok("%s --deepspeed ds.json", short_run());
+    const char *expected = "step,train_loss\n";
+    JSON_EACH(line, read_log("out")) {
+        expected = test_format("%s%g,%.9g\n", expected, 2 * number_at(line, "step"),
+                               number_at(line, "loss"));
+    }
+    CHECK_TEXT(read_text("csv/job/Train_Samples_train_loss.csv"), expected);
+    CHECK_HOLDS(read_text("csv/job/Train_Samples_lr.csv"), "step,lr\n2,5e-05\n");
+    CHECK(!file_exists("csv/job/Train_Samples_loss_scale.csv"));
+    CHECK(file_exists("out/loss.png") && !file_exists("out/breakdown.json"));
+}
+
+TEST(each_family_gets_its_own_tags) {
+    const Outcome outcome =
+        program_ok("%s --validation_file spans-6-1.jsonl --report_to tensorboard wandb "
+                   "--logging_dir logs --tensorboard --activation_checkpointing.profile",
+                   short_run());
+    CHECK_HOLDS(outcome.err, "no effect: report_to wandb");
+    CHECK(events_hold("logs", "train/loss") && events_hold("logs", "eval/loss"));
+    CHECK(!events_hold("logs", "Train/Samples"));
+    CHECK(events_hold("out/DeepSpeedJobName", "Train/Samples/elapsed_time_ms_recompute"));
+}
+
+TEST(memory_and_operations_are_printed_when_asked) {
+    const Outcome outcome = program_ok(
+        "%s --memory_breakdown --flops_profiler --flops_profiler.profile_step 2", short_run());
+    CHECK_HOLDS(outcome.err, "most memory in use so far: device ");
+    CHECK_HOLDS(outcome.err, "step 2: 131,458 parameters, 80 tokens, ");
+}
+
+TEST(a_monitor_that_cannot_write_is_an_error) {
+    test_write("taken", "a file");
+    const Outcome outcome = program("%s --logging_dir taken/logs", short_run());
+    CHECK(outcome.status != 0);
+    CHECK_HOLDS(outcome.err, "taken");
+}
