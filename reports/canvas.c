@@ -54,19 +54,6 @@ static void paint(void *context, int x, int y, double coverage) {
     }
 }
 
-static double clamp(double value, double least, double most) {
-    return fmin(fmax(value, least), most);
-}
-
-static double distance_to_segment(Point point, Point from, Point to) {
-    const Point along = {to.x - from.x, to.y - from.y}, away = {point.x - from.x, point.y - from.y};
-    const double square = along.x * along.x + along.y * along.y;
-    const double share =
-        square > 0 ? clamp((away.x * along.x + away.y * along.y) / square, 0, 1) : 0;
-    const Point gap = {away.x - share * along.x, away.y - share * along.y};
-    return sqrt(gap.x * gap.x + gap.y * gap.y);
-}
-
 void canvas_line(Canvas *canvas, Point from, Point to, double thickness, Colour colour) {
     const double reach = thickness / 2 + 0.5;
     const int left = (int)clamp(fmin(from.x, to.x) - reach, 0, canvas->width);

@@ -4,12 +4,9 @@
 
 #include "base/error.h"
 #include "reports/font.h"
+#include "reports/point.h"
 
 typedef uint32_t Colour; /* 0xRRGGBB */
-
-typedef struct {
-    double x, y;
-} Point;
 
 typedef enum { ALIGN_LEFT, ALIGN_CENTRE, ALIGN_RIGHT } Alignment;
 

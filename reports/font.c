@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "reports/point.h"
 
 #define STB_TRUETYPE_IMPLEMENTATION
 #define STBTT_STATIC
@@ -61,14 +62,14 @@ static char printable(char c) {
     return (char)(c >= ' ' && c <= '~' ? c : '?');
 }
 
-/* The built-in letters are made of squares, which are sharp only at a whole multiple. */
-static int builtin_scale(double size) {
-    return (int)fmax(1, round(size * CAPITAL_HEIGHT / BUILTIN_CAPITAL_HEIGHT));
+/* The side of one of the squares that built-in letters are made of. */
+static double cell_size(double size) {
+    return size * CAPITAL_HEIGHT / BUILTIN_CAPITAL_HEIGHT;
 }
 
 static double advance(const Font *font, double size, char letter) {
     if (!font->file.bytes)
-        return builtin_scale(size) * stb_easy_font_width((char[]){letter, '\0'});
+        return cell_size(size) * stb_easy_font_width((char[]){letter, '\0'});
     int units, bearing;
     stbtt_GetCodepointHMetrics(&font->outlines, letter, &units, &bearing);
     return (double)units * stbtt_ScaleForMappingEmToPixels(&font->outlines, (float)size);
@@ -81,18 +82,53 @@ double font_width(const Font *font, double size, const char *text) {
     return width;
 }
 
-static void draw_builtin(double size, int left, int baseline, char letter, InkFn *ink,
-                         void *context) {
+/* A built-in letter, with an empty border. */
+enum { GRID = 13 };
+typedef struct {
+    bool filled[GRID][GRID];
+} Cells;
+
+static Cells cells_of(char letter) {
     struct {
         float x, y, z, colour;
     } corners[64][4];
-    const int scale = builtin_scale(size), top = baseline - scale * BUILTIN_CAPITAL_HEIGHT;
     const int count =
-        stb_easy_font_print(0, 0, (char[]){letter, '\0'}, NULL, corners, sizeof corners);
+        stb_easy_font_print(1, 1, (char[]){letter, '\0'}, NULL, corners, sizeof corners);
+    Cells cells = {0};
     for (int i = 0; i < count; i++)
-        for (int y = scale * (int)corners[i][0].y; y < scale * (int)corners[i][2].y; y++)
-            for (int x = scale * (int)corners[i][0].x; x < scale * (int)corners[i][2].x; x++)
-                ink(context, left + x, top + y, 1);
+        for (int y = (int)corners[i][0].y; y < min64((int)corners[i][2].y, GRID - 1); y++)
+            for (int x = (int)corners[i][0].x; x < min64((int)corners[i][2].x, GRID - 1); x++)
+                cells.filled[y][x] = true;
+    return cells;
+}
+
+/* To the nearest of the strokes that join neighbouring cells, which take the stairs out of a
+ * letter. No diagonal cuts a corner that is filled. */
+static double distance_to_strokes(const Cells *cells, Point point) {
+    double nearest = GRID;
+    for (int y = (int)fmax(1, point.y - 1); y < fmin(GRID - 1, point.y + 2); y++)
+        for (int x = (int)fmax(1, point.x - 1); x < fmin(GRID - 1, point.x + 2); x++)
+            for (int way = 0; way < 9 && cells->filled[y][x]; way++) {
+                const int to_x = x + way % 3 - 1, to_y = y + way / 3 - 1;
+                const bool cuts =
+                    to_x != x && to_y != y && (cells->filled[y][to_x] || cells->filled[to_y][x]);
+                if (cells->filled[to_y][to_x] && !cuts)
+                    nearest = fmin(nearest,
+                                   distance_to_segment(point, (Point){x, y}, (Point){to_x, to_y}));
+            }
+    return nearest;
+}
+
+static void draw_builtin(double size, double left, int baseline, char letter, InkFn *ink,
+                         void *context) {
+    const Cells cells = cells_of(letter);
+    const double cell = cell_size(size), reach = 0.45 * cell + 0.5;
+    const Point origin = {left - cell / 2, baseline - 0.5 - (BUILTIN_CAPITAL_HEIGHT + 0.5) * cell};
+    for (int y = (int)origin.y; y < origin.y + GRID * cell; y++)
+        for (int x = (int)origin.x; x < origin.x + GRID * cell; x++) {
+            const Point point = {(x - origin.x) / cell, (y - origin.y) / cell};
+            ink(context, x, y, reach - cell * distance_to_strokes(&cells, point));
+        }
 }
 
 static void draw_outline(const Font *font, double size, double left, int baseline, char letter,
@@ -116,7 +152,7 @@ void font_draw(const Font *font, double size, double x, double y, const char *te
         if (font->file.bytes)
             draw_outline(font, size, x, baseline, letter, ink, context);
         else
-            draw_builtin(size, (int)floor(x), baseline, letter, ink, context);
+            draw_builtin(size, x, baseline, letter, ink, context);
         x += advance(font, size, letter);
     }
 }

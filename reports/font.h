@@ -11,7 +11,8 @@ void font_close(Font *font);
 
 double font_width(const Font *font, double size, const char *text);
 
-/* Called for each pixel that the text touches, with the share of it that is covered. */
+/* Called for each pixel near the text, with the share of it that is covered, which is to
+ * be cut to between 0 and 1. */
 typedef void InkFn(void *context, int x, int y, double coverage);
 
 /* The text starts at `x`, and the middle of its capitals is at `y`. */
