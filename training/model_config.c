@@ -223,9 +223,20 @@ static void refuse_missing_features(Reader *r) {
     }
 }
 
+static bool names_only_bert(const Json *config) {
+    const Json *classes = json_get(config, "architectures");
+    if (!json_is(classes, JSON_ARRAY) || classes->length == 0)
+        return true;
+    const char *name = json_text(&classes->items[0]);
+    return name && strncmp(name, "Bert", strlen("Bert")) == 0;
+}
+
 static bool read_family(const Json *config, const char *path, Family *family, Error *error) {
     static const char KNOWN[] = "bert, distilbert, roberta, xlm-roberta, electra, t5 and mt5";
     const Json *type = json_get(config, "model_type");
+    *family = FAMILY_BERT; /* the configs that Google released are older than model_type */
+    if (!type && json_get(config, "type_vocab_size") && names_only_bert(config))
+        return true;
     if (!json_text(type))
         return reject(error, "%s: no model_type; add one. Ballast trains %s", path, KNOWN);
     for (*family = 0; *family < FAMILY_COUNT; ++*family)

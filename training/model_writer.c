@@ -69,6 +69,8 @@ static void write_config(FILE *stream, const Json *original, const Model *model,
             json_put_value(&out, item->key, item);
     }
 
+    if (!json_get(original, "model_type"))
+        json_put_string(&out, "model_type", family_name(a->family));
     json_put_string(&out, "dtype", "float32");
     json_put_string(&out, "torch_dtype", "float32"); /* its name before transformers 4.56 */
     json_put_bool(&out, "tie_word_embeddings", a->tied_output);

@@ -247,6 +247,9 @@ TEST(what_we_lack_is_refused_by_name) {
             open_config(test_format("{\"model_type\": \"%s\",\n%s}", CASES[i][0], CASES[i][1])),
             CASES[i][2]);
     CHECK_REJECTS(open_config("[]"), "no model_type");
+    CHECK_OK(open_config("{\"type_vocab_size\": 2}")); /* as Google released BERT's */
+    CHECK_REJECTS(open_config("{\"type_vocab_size\": 1, \"architectures\": [\"RobertaModel\"]}"),
+                  "no model_type");
     CHECK_OK(open_config("{\"model_type\": \"distilbert\", \"sinusoidal_pos_embds\": true}"));
     CHECK_REJECTS(open_source(TASK_QA, (SourceOptions){0}), "sinusoidal_pos_embds");
 }
