@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backend/cuda/compiled.h"
+#include "backend/cuda/library.h"
 #include "backend/cuda/matmul.h"
 #include "backend/cuda/open.h"
 #include "base/alloc.h"
@@ -275,6 +276,19 @@ char *cuda_describe_build(void) {
     char *text = xformat("CUDA %d.%d for", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
     for (int i = 0; compiled_capability(i); i++) {
         char *longer = xformat("%s%s sm_%d", text, i ? "," : "", compiled_capability(i));
+        free(text);
+        text = longer;
+    }
+    static const struct {
+        const char *title, *name;
+        int major;
+    } libraries[] = {{"cuBLASLt", "cublasLt", CUDART_VERSION / 1000},
+                     {"cuDNN", "cudnn", 9},
+                     {"NCCL", "nccl", 2}};
+    for (int i = 0; i < COUNT_OF(libraries); i++) {
+        char *path = library_describe(libraries[i].name, libraries[i].major);
+        char *longer = xformat("%s\n%s: %s", text, libraries[i].title, path);
+        free(path);
         free(text);
         text = longer;
     }

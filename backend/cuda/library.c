@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <link.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -51,4 +52,13 @@ bool library_find(void *library, const char *symbol, void *function, Error *erro
         return reject(error, "%s; install a newer version of that library", dlerror());
     memcpy(function, &address, sizeof address);
     return true;
+}
+
+char *library_describe(const char *name, int major) {
+    Error error;
+    void *library = library_open(name, major, &error);
+    const struct link_map *map;
+    char *path =
+        library && dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? realpath(map->l_name, NULL) : NULL;
+    return path ? path : xstrdup("not found");
 }

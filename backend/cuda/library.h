@@ -10,3 +10,6 @@ void *library_open(const char *name, int major, Error *error);
 
 /* Sets the function pointer at `function`. */
 MUST_CHECK bool library_find(void *library, const char *symbol, void *function, Error *error);
+
+/* The file that library_open loads, or "not found". The caller frees it. */
+char *library_describe(const char *name, int major);
