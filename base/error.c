@@ -37,9 +37,17 @@ bool error_within(Error *error, const char *format, ...) {
     return false;
 }
 
+static void (*_Atomic before_dying)(const Error *);
+
+void die_through(void (*first)(const Error *)) {
+    before_dying = first;
+}
+
 void die(const char *format, ...) {
-    Error error;
+    Error error = {.status = EXIT_FAILED};
     FORMAT_INTO(error.message, format);
+    if (before_dying)
+        before_dying(&error);
     log_error("%s", error.message);
     (void)fflush(NULL);
     cleanup_run();

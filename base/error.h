@@ -30,6 +30,9 @@ bool error_within(Error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Prints the message and exits with EXIT_FAILED, from any thread. */
 __attribute__((noreturn)) void die(const char *format, ...) PRINTF_LIKE(1);
 
+/* Has die() call `first`, which may end the program in its own way. */
+void die_through(void (*first)(const Error *));
+
 /* For calls that return 0 or an errno value, as pthread's do. */
 #define CHECK_ERRNO(call) check_errno((call), #call)
 void check_errno(int code, const char *call);

@@ -12,6 +12,11 @@
 enum { LINE_BYTES = 4096 };
 
 static bool live_line_shown; /* guarded by stderr's own lock */
+static _Atomic bool is_quiet;
+
+void log_set_quiet(bool quiet) {
+    is_quiet = quiet;
+}
 
 static size_t terminal_columns(void) {
     struct winsize size;
@@ -55,11 +60,13 @@ static void emit(const char *prefix, bool live, const char *format, va_list args
     } while (0)
 
 void log_note(const char *format, ...) {
-    EMIT("", false, format);
+    if (!is_quiet)
+        EMIT("", false, format);
 }
 
 void log_warning(const char *format, ...) {
-    EMIT("warning: ", false, format);
+    if (!is_quiet)
+        EMIT("warning: ", false, format);
 }
 
 void log_error(const char *format, ...) {
@@ -67,7 +74,7 @@ void log_error(const char *format, ...) {
 }
 
 void log_live(const char *format, ...) {
-    if (log_is_terminal())
+    if (!is_quiet && log_is_terminal())
         EMIT("", true, format);
 }
 

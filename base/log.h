@@ -8,6 +8,9 @@ void log_note(const char *format, ...) PRINTF_LIKE(1);
 void log_warning(const char *format, ...) PRINTF_LIKE(1);
 void log_error(const char *format, ...) PRINTF_LIKE(1);
 
+/* A quiet process shows only errors. */
+void log_set_quiet(bool quiet);
+
 /* Rewrites the live line at the foot of a terminal; elsewhere does nothing. The next note
  * replaces it. */
 void log_live(const char *format, ...) PRINTF_LIKE(1);

@@ -9,6 +9,10 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "base/worker.h"
 
 /* Free the result with device_close. */
 Device *cpu_open(void);
+
+/* The thread that is the stream, for work other than ops. The device owns it. */
+Worker *cpu_stream(Device *device, Stream stream);

@@ -50,6 +50,10 @@ static Worker *stream_of(Device *device, Stream stream) {
     return ((Cpu *)device)->streams[stream];
 }
 
+Worker *cpu_stream(Device *device, Stream stream) {
+    return stream_of(device, stream);
+}
+
 static void finish(Device *device) {
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)
         worker_wait(stream_of(device, stream), worker_latest(stream_of(device, stream)));
