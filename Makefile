@@ -34,9 +34,14 @@ ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings)
                 -gencode arch=compute_$(lastword $(ARCHS)),code=compute_$(lastword $(ARCHS))
 LDLIBS += -L$(CUDA_HOME)/lib64 -lcudart_static -lrt
 $(BUILD)/backend/cuda/%.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include
+$(BUILD)/zero/nccl.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include -DWITH_CUDA
 else
 SOURCES += backend/cuda/absent.c
 endif
+
+# MPI and NCCL are used if their headers are found, and loaded only by a run that needs them.
+MPI_CFLAGS ?= $(shell pkg-config --cflags-only-I mpi-c 2>/dev/null)
+$(BUILD)/zero/mpi.c.o: ALL_CFLAGS += $(MPI_CFLAGS:-I%=-isystem %)
 
 objects = $(patsubst %,$(BUILD)/%.o,$(1))
 programs = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)))
@@ -89,7 +94,8 @@ test-reference: $(BUILD)/train $(REFERENCE_TOOLS) ## compare with Hugging Face a
 programs: $(BUILD)/train $(TESTS) $(GPU_TESTS) $(BENCHMARKS) $(REFERENCE_TOOLS) ## build tests too
 
 lint: ## clang-format, clang-tidy, shellcheck, ruff and mypy
-	@scripts/lint.sh $(LANGUAGE) $(if $(CUDA_HOME),-isystem $(CUDA_HOME)/include)
+	@scripts/lint.sh $(LANGUAGE) $(MPI_CFLAGS:-I%=-idirafter %) \
+	    $(if $(CUDA_HOME),-isystem $(CUDA_HOME)/include -DWITH_CUDA)
 
 SHARE = $(abspath $(PREFIX))/share/ballast
 install: $(BUILD)/train ## as `ballast`, under PREFIX
