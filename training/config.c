@@ -40,6 +40,7 @@ static const Setting *mention(const Asked *asked, const char *name) {
 static Asked defaults(Settings *settings) {
     return (Asked){
         .config = {.gpus = 1,
+                   .local_rank = -1,
                    .memory = {.recompute_layers = ALL_LAYERS, .ratio = 1},
                    .deterministic = true,
                    .seed = 42,

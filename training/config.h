@@ -48,6 +48,9 @@ typedef struct {
 
     DeviceChoice device;
     int64_t gpus;
+    int64_t local_rank;                             /* -1 when not given */
+    int64_t rendezvous_port;                        /* 0 when not given */
+    double rank_timeout;                            /* seconds; likewise */
     int64_t device_memory_limit, host_memory_limit; /* bytes; 0 for what is free */
     MemoryMode memory_mode;
     MemorySettings memory;

@@ -13,6 +13,8 @@ static const Range INTERVAL = {DBL_MIN, INT32_MAX, "a number of steps above 0", 
 static const Range LAYERS = {0, INT32_MAX, "a whole number of layers, or all", false};
 static const Range SEED = {0, 0x1p63, "a whole number, 0 or more", false};
 static const Range RANKS = {1, 65536, "a whole number from 1 to 65536", false};
+static const Range LOCAL_RANK = {-1, 65535, "a whole number from 0 to 65535, or -1", false};
+static const Range PORT = {1, 65535, "a whole number from 1 to 65535", false};
 static const Range POWER = {0, 126, "a whole number from 0 to 126", false};
 static const Range PERCENT = {1, 99, "a whole number from 1 to 99", false};
 static const Range ANY = {-FLT_MAX, FLT_MAX, "a number", false};
@@ -79,6 +81,12 @@ const Key config_table[] = {
         CHOICES({"auto", USE_ANY_DEVICE}, {"cuda", USE_CUDA}, {"cpu", USE_CPU})),
     SET("use_cpu no_cuda", device, NULL, IF_TRUE(USE_CPU)),
     SET("gpus", gpus, "ranks on this machine; for plan, ranks to assume (1)", IN(RANKS)),
+    SET("local_rank", local_rank, "which card to take, if the launcher does not say",
+        IN(LOCAL_RANK)),
+    SET("rendezvous_port", rendezvous_port, "where ranks meet (MASTER_PORT + 1, or a free port)",
+        IN(PORT)),
+    SET("rank_timeout ddp_timeout", rank_timeout,
+        "seconds after which a rank that hangs ends the run (1800)", IN(POSITIVE)),
     SET("attention", attention, "the attention kernel (auto)",
         CHOICES({"auto", ATTENTION_AUTO}, {"native", ATTENTION_NATIVE})),
     SET("deterministic", deterministic, "the same bits on every run (true)"),
@@ -425,13 +433,12 @@ const Key config_table[] = {
                  "dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor "
                  "dataloader_persistent_workers dataloader_multiprocessing_context "
                  "dataloader_in_order", "Ballast has one tokenizer and one loader"),
-    IDLE_WHEN_ON("local_rank", "a rank is read from the environment", .off = "-1"),
     IDLE_WHEN_ON("pipeline sparse_attention", "as in DeepSpeed, these models do not use it"),
     IDLE_WHEN_ON("compile zero_allow_untested_optimizer zero_force_ds_cpu_optimizer torch_compile "
                  "torch_compile_backend torch_compile_mode torchdynamo torch_empty_cache_steps "
                  "jit_mode_eval use_ipex use_liger_kernel liger_kernel_config low_cpu_mem_usage "
                  "attn_implementation use_cache accelerator_config dispatch_batches split_batches "
-                 "ddp_backend ddp_timeout ddp_find_unused_parameters ddp_bucket_cap_mb "
+                 "ddp_backend ddp_find_unused_parameters ddp_bucket_cap_mb "
                  "ddp_broadcast_buffers ddp_static_graph xpu_backend fsdp_config "
                  "fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap "
                  "eval_accumulation_steps eval_do_concat_batches "
