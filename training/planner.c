@@ -1,6 +1,7 @@
 #include "training/planner.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "backend/dry.h"
 
@@ -24,8 +25,16 @@ static Footprint state_of_rank(const Planner *planner, const Setup *setup, int r
     return memory.taken;
 }
 
+/* The fullest rank need not be the same one in each place. */
 static Footprint state_of(const Planner *planner, const Setup *setup) {
-    return state_of_rank(planner, setup, setup->partition->fullest);
+    Footprint most = state_of_rank(planner, setup, 0);
+    for (int rank = 1; rank < setup->partition->owners; rank++) {
+        const Footprint state = state_of_rank(planner, setup, rank);
+        for (Place place = 0; place < PLACE_COUNT; place++)
+            if (footprint_total(&state, place) > footprint_total(&most, place))
+                memcpy(most.bytes[place], state.bytes[place], sizeof most.bytes[place]);
+    }
+    return most;
 }
 
 static Footprint with_activations(const Planner *planner, const Setup *setup,
@@ -39,7 +48,8 @@ Footprint planner_measure_rank(const Planner *planner, const Setup *setup, int r
 }
 
 Footprint planner_measure(const Planner *planner, const Setup *setup) {
-    return planner_measure_rank(planner, setup, setup->partition->fullest);
+    const Footprint state = state_of(planner, setup);
+    return with_activations(planner, setup, &state);
 }
 
 bool planner_fits(const Planner *planner, const Footprint *footprint) {

@@ -20,7 +20,7 @@ typedef struct {
 /* Of one rank. */
 Footprint planner_measure_rank(const Planner *planner, const Setup *setup, int rank);
 
-/* Of the rank that has the most, by which all ranks decide alike. */
+/* The most that any rank has in each place, by which all ranks decide alike. */
 Footprint planner_measure(const Planner *planner, const Setup *setup);
 
 bool planner_fits(const Planner *planner, const Footprint *footprint);

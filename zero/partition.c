@@ -98,8 +98,6 @@ Partition *partition_new(const Span *spans, int span_count, int owners, RuleKind
         partition->chunk_count += partition->cuts[span].chunk_count;
         deal(partition, span, rule_passes(rule) > 1, loads);
     }
-    qsort(loads, (size_t)owners, sizeof *loads, by_size);
-    partition->fullest = loads[owners - 1].index;
     free(loads);
     return partition;
 }

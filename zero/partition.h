@@ -21,8 +21,7 @@ typedef struct {
 typedef struct {
     const Span *spans; /* borrowed */
     int span_count;
-    int owners;  /* 1 when every rank updates everything */
-    int fullest; /* the owner of the most elements */
+    int owners; /* 1 when every rank updates everything */
     SpanCut *cuts;
     Chunk *table; /* spans of one shape share their entries */
     int64_t table_count;
