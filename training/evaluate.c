@@ -64,11 +64,11 @@ static void deliver(Evaluation *e, int64_t round, const void *own) {
         const BatchShape shape = batch_measure(e->setup->model, e->batch.items, e->batch.count);
         const int64_t bytes = output_bytes(e->setup, &shape);
         if (ranks->rank) {
-            ranks->collectives->send(ranks, 0, own, bytes);
+            ranks_send(ranks, 0, own, bytes);
             break;
         }
         if (rank)
-            ranks->collectives->receive(ranks, rank, e->output, bytes);
+            ranks_receive(ranks, rank, e->output, bytes);
         score_batch(e, rank ? e->output : own);
         e->labels += shape.labels;
     }
@@ -107,9 +107,9 @@ static double total_loss(Evaluation *e) {
     Ranks *ranks = e->setup->ranks;
     double loss = engine_take_loss(e->engine), theirs;
     if (ranks->rank)
-        ranks->collectives->send(ranks, 0, &loss, sizeof loss);
+        ranks_send(ranks, 0, &loss, sizeof loss);
     for (int rank = 1; rank < ranks->count && !ranks->rank; rank++) {
-        ranks->collectives->receive(ranks, rank, &theirs, sizeof theirs);
+        ranks_receive(ranks, rank, &theirs, sizeof theirs);
         loss += theirs;
     }
     return loss;

@@ -177,3 +177,24 @@ double parameters_offloaded_share(const Parameters *parameters) {
     }
     return (double)hosted / (double)all;
 }
+
+int64_t parameters_traffic(const Parameters *parameters, const Setup *setup) {
+    if (!setup_trains(setup))
+        return 0;
+    const Ranks *ranks = parameters->ranks;
+    const bool partitioned = parameters->partition->owners > 1;
+    const int64_t turns = setup_micro_batches(setup);
+    const int64_t totals = 1 + (partitioned ? parameters->partition->chunk_count : 0);
+    const int head = setup->model->units[setup->model->unit_count - 1].span;
+    int64_t bytes = all_reduce_traffic(ranks, totals * (int64_t)sizeof(double));
+    for (int span = 0; span < parameters->count; span++) {
+        const Home *home = &parameters->homes[span];
+        const int64_t whole = span_bytes(parameters, home);
+        const int64_t others = whole - home->shard.range.count * dtype_size(parameters->type);
+        /* The head's weights stay from its forward to its backward. */
+        const int64_t gathers = !home->streams ? 1 : span == head ? turns : 2 * turns;
+        bytes +=
+            partitioned ? (turns + gathers) * others : turns * all_reduce_traffic(ranks, whole);
+    }
+    return bytes;
+}

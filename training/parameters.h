@@ -43,6 +43,9 @@ Verdict parameters_verdict(Parameters *parameters);
 /* The share of the parameters whose optimizer is off the device. */
 double parameters_offloaded_share(const Parameters *parameters);
 
+/* The bytes that this rank's collectives move in a training step, as Ranks counts them. */
+int64_t parameters_traffic(const Parameters *parameters, const Setup *setup);
+
 /* These wait for all queued work. */
 
 /* Reads or fills this rank's shards of an array, span by span. After filling the master weights,

@@ -28,11 +28,10 @@ static void reduce(Parameters *parameters, Home *home) {
     const Partition *partition = parameters->partition;
     follow(parameters->device, STREAM_COLLECTIVE, STREAM_COMPUTE, home->reduced);
     if (partition->owners == 1)
-        ranks->collectives->all_reduce(ranks, parameters->type, home->gradient,
-                                       home->shard.span->count);
+        ranks_all_reduce(ranks, parameters->type, home->gradient, home->shard.span->count);
     else
-        ranks->collectives->reduce_scatter(ranks, parameters->type, home->gradient,
-                                           partition->cuts[home - parameters->homes].ranges);
+        ranks_reduce_scatter(ranks, parameters->type, home->gradient,
+                             partition->cuts[home - parameters->homes].ranges);
     device_record(parameters->device, home->reduced, STREAM_COLLECTIVE);
 }
 
@@ -89,8 +88,7 @@ void parameters_update(Parameters *parameters, const Rule *rule, double loss_sca
         host_optimizer_report_squares(parameters->host_optimizer, squares_of(parameters));
     if (parameters->ranks->count > 1) { /* each square is one rank's, and zero on the rest */
         follow(device, STREAM_COLLECTIVE, STREAM_COMPUTE, parameters->judged);
-        parameters->ranks->collectives->sum_doubles(parameters->ranks, parameters->totals,
-                                                    partitioned ? 1 + chunks : 1);
+        ranks_sum_doubles(parameters->ranks, parameters->totals, partitioned ? 1 + chunks : 1);
         follow(device, STREAM_COMPUTE, STREAM_COLLECTIVE, parameters->judged);
     }
     op_judge(device, &(Judge){.squares = squares_of(parameters),

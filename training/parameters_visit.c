@@ -48,8 +48,8 @@ bool parameters_visit(Parameters *parameters, const Visitor *visitor, Error *err
 static bool send_piece(void *context, const Piece *piece, Error *error) {
     Ranks *ranks = context;
     const int64_t header[] = {piece->range.count, piece->type};
-    ranks->collectives->send(ranks, 0, header, sizeof header);
-    ranks->collectives->send(ranks, 0, piece->values, piece->range.count * dtype_size(piece->type));
+    ranks_send(ranks, 0, header, sizeof header);
+    ranks_send(ranks, 0, piece->values, piece->range.count * dtype_size(piece->type));
     return true;
 }
 
@@ -58,11 +58,11 @@ static bool receive_shard(Ranks *ranks, int owner, int span, Range shard, const 
                           bool ok, Error *error) {
     for (int64_t done = 0; done < shard.count;) {
         int64_t header[2];
-        ranks->collectives->receive(ranks, owner, header, sizeof header);
+        ranks_receive(ranks, owner, header, sizeof header);
         const int64_t bytes = header[0] * dtype_size((DType)header[1]);
         const Piece piece = {
             span, {shard.first + done, header[0]}, (DType)header[1], xmalloc((size_t)bytes)};
-        ranks->collectives->receive(ranks, owner, piece.values, bytes);
+        ranks_receive(ranks, owner, piece.values, bytes);
         ok = ok && visitor->visit(visitor->context, &piece, error);
         free(piece.values);
         done += piece.range.count;

@@ -30,8 +30,7 @@ static void complete_request(Parameters *parameters) {
     if (parameters->partition->owners > 1) {
         const SpanCut *cut = &parameters->partition->cuts[home - parameters->homes];
         device_wait(parameters->device, STREAM_COLLECTIVE, home->arrived);
-        parameters->ranks->collectives->all_gather(parameters->ranks, parameters->type,
-                                                   home->weights, cut->ranges);
+        ranks_all_gather(parameters->ranks, parameters->type, home->weights, cut->ranges);
         device_record(parameters->device, home->arrived, STREAM_COLLECTIVE);
     }
 }

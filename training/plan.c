@@ -48,7 +48,7 @@ static Limits find_limits(const Config *config, Device *device, Ranks *ranks) {
         most[PLACE_DISK] = disk_limit(&config->memory);
         if (most[PLACE_DISK] != NO_LIMIT)
             most[PLACE_DISK] /= ranks->neighbours;
-        if (ranks->collectives)
+        if (ranks->star)
             ranks_min(ranks, most, COUNT_OF(most)); /* so that all ranks choose alike */
     }
     Limits limits = {{most[PLACE_DEVICE], most[PLACE_HOST], most[PLACE_DISK]},

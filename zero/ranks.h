@@ -4,34 +4,58 @@
 
 #include "backend/backend.h"
 
-typedef struct Ranks Ranks;
-
 typedef struct {
     int64_t first, count;
 } Range;
 
-/* NCCL between GPUs, MPI between CPU ranks. */
-typedef struct {
-    /* On device memory, in place, queued on STREAM_COLLECTIVE. `ranges` has an entry for each rank,
-     * maybe empty, and outlives the ranks. */
-    void (*all_reduce)(Ranks *, DType, void *array, int64_t count);
-    void (*reduce_scatter)(Ranks *, DType, void *array, const Range *ranges);
-    void (*all_gather)(Ranks *, DType, void *array, const Range *ranges);
-    void (*sum_doubles)(Ranks *, double *array, int64_t count);
-
-    /* On host memory; these return when they are done. Messages go to or from rank 0. */
-    void (*send)(Ranks *, int to, const void *message, int64_t bytes);
-    void (*receive)(Ranks *, int from, void *message, int64_t bytes);
-} Collectives;
-
-struct Ranks {
-    int rank, count;
-    int neighbours;                 /* ranks on this machine, this one included */
-    const Collectives *collectives; /* NULL for a rank alone, or one that is only planned */
+/* NCCL between GPUs, MPI between CPU ranks: each one's own state starts with this. */
+typedef struct Collectives Collectives;
+struct Collectives {
+    void (*all_reduce)(Collectives *, DType, void *array, int64_t count);
+    void (*reduce_scatter)(Collectives *, DType, void *array, const Range *ranges);
+    void (*all_gather)(Collectives *, DType, void *array, const Range *ranges);
+    void (*sum_doubles)(Collectives *, double *array, int64_t count);
+    /* False if queued work has failed. From any thread; NULL where a failure shows at once. */
+    bool (*is_well)(Collectives *, Error *);
+    void (*close)(Collectives *); /* once the device has finished */
 };
+
+typedef struct Star Star;
+
+/* Both pointers are NULL for a rank alone, and for one that is only planned. */
+typedef struct {
+    int rank, count;
+    int neighbours;   /* ranks on this machine, this one included */
+    bool may_use_mpi; /* the launcher is one that MPI knows */
+    Star *star;
+    Collectives *collectives;
+    int64_t traffic; /* bytes so far, counted as below */
+} Ranks;
+
+/* On device memory, in place, queued on STREAM_COLLECTIVE. `ranges` has an entry for each rank,
+ * maybe empty, and lasts until the work is done. */
+void ranks_all_reduce(Ranks *ranks, DType type, void *array, int64_t count);
+void ranks_reduce_scatter(Ranks *ranks, DType type, void *array, const Range *ranges);
+void ranks_all_gather(Ranks *ranks, DType type, void *array, const Range *ranges);
+void ranks_sum_doubles(Ranks *ranks, double *array, int64_t count);
+
+/* The least that a collective over `bytes` moves through one rank's link, each way. */
+static inline int64_t all_reduce_traffic(const Ranks *ranks, int64_t bytes) {
+    return 2 * (bytes - bytes / ranks->count);
+}
+
+/* On host memory; these return when they are done. Messages go to or from rank 0. */
+void ranks_send(Ranks *ranks, int to, const void *message, int64_t bytes);
+void ranks_receive(Ranks *ranks, int from, void *message, int64_t bytes);
+
+/* Gives every rank the bytes that rank 0 has. */
+void ranks_broadcast(Ranks *ranks, void *message, int64_t bytes);
+
+/* On rank 0, every rank's message in order, which the caller frees. NULL on the others. */
+void *ranks_collect(Ranks *ranks, const void *message, int64_t bytes);
 
 /* Replaces each value by its least over all ranks. */
 void ranks_min(Ranks *ranks, int64_t *values, int count);
 
-/* Gives every rank the bytes that rank 0 has. */
-void ranks_broadcast(Ranks *ranks, void *message, int64_t bytes);
+/* Returns once every rank has called it. */
+void ranks_barrier(Ranks *ranks);
