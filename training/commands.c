@@ -8,7 +8,10 @@
 static bool show_plan(const Job *job, Error *error) {
     const Config *config = &job->config;
     DeviceKind kind;
-    Device *device = plan_open_device(config, &kind, error);
+    Config wanted = *config;
+    if (config->gpus > 1 && config->device == USE_ANY_DEVICE)
+        wanted.device = USE_CUDA;
+    Device *device = plan_open_device(&wanted, &kind, error);
     if (!device)
         log_note("planning for a GPU that is not here, so only the config's limits apply");
     /* Several ranks may be on several machines, of which this says nothing. */

@@ -119,6 +119,7 @@ void report_plan(const Plan *plan, FILE *stream) {
                   trains ? setup->micro_batch : setup->eval_batch,
                   trains ? setup->longest.source : setup->eval_longest.source);
     print_table(plan, stream);
+    report_ranks(plan, stream);
 
     for (Key key = 0; (int)key < key_count(plan); key++) {
         if (key == 0) {
@@ -140,14 +141,20 @@ void report_plan(const Plan *plan, FILE *stream) {
                       largest);
 }
 
+/* A run reports on rank 0, which need not be the fullest. */
+static Footprint own_footprint(const Plan *plan) {
+    return planner_measure_rank(&plan->planner, &plan->setup, 0);
+}
+
 static void put_place(JsonWriter *out, const Plan *plan, const Measured *measured, Place place) {
+    const Footprint footprint = measured ? own_footprint(plan) : plan->footprint;
     json_begin_object(out, PLACES[place]);
-    json_put_int(out, "planned", footprint_total(&plan->footprint, place));
+    json_put_int(out, "planned", footprint_total(&footprint, place));
     if (measured)
         json_put_int(out, "peak", measured->peak[place]);
     json_begin_object(out, "parts");
     for (Part part = 0; part < PART_COUNT; part++)
-        json_put_int(out, PARTS[part].key, plan->footprint.bytes[place][part]);
+        json_put_int(out, PARTS[part].key, footprint.bytes[place][part]);
     json_end(out);
     json_end(out);
 }
@@ -191,6 +198,7 @@ void report_json(const Plan *plan, const Measured *measured, FILE *stream) {
     json_put_bool(&out, "fits", plan->fits);
     put_settings(&out, &plan->setup);
     put_advice(&out, plan);
+    report_ranks_json(plan, measured ? measured->ranks : NULL, &out);
     if (measured && measured->driver.at_end) {
         json_begin_object(&out, "driver");
         json_put_int(&out, "at_start", measured->driver.at_start);
@@ -206,16 +214,17 @@ void report_planned(const Plan *plan) {
 }
 
 void report_measured(const Plan *plan, const Measured *measured) {
+    const Footprint footprint = own_footprint(plan);
     for (Place place = 0; place < PLACE_COUNT; place++)
-        if (footprint_total(&plan->footprint, place))
+        if (footprint_total(&footprint, place))
             log_note("%s memory: planned %s, measured peak %s", PLACES[place],
-                     format_bytes(footprint_total(&plan->footprint, place)).text,
+                     format_bytes(footprint_total(&footprint, place)).text,
                      format_bytes(measured->peak[place]).text);
     log_note("the whole process, with its data and libraries, held at most %s of host memory",
              format_bytes(measured->resident).text);
     if (!measured->driver.at_end)
         return;
-    const int64_t ours = footprint_total(&plan->footprint, PLACE_DEVICE);
+    const int64_t ours = footprint_total(&footprint, PLACE_DEVICE);
     const int64_t first = measured->driver.after_first_step, end = measured->driver.at_end;
     log_note("the driver counts %s on the card: %s ours, %s the CUDA context and any other "
              "programs, %s kernel code and page rounding",

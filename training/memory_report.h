@@ -1,11 +1,12 @@
 /* Where the bytes go: the table of `./train plan`, the run's own report, and memory.json. */
 #pragma once
 
-#include "training/plan.h"
+#include "training/rank_report.h"
 
 /* What a run used. */
 typedef struct {
     int64_t peak[PLACE_COUNT];
+    RankUse *ranks;   /* by rank; whoever measured frees it */
     int64_t resident; /* the whole process's, by the kernel */
     /* The driver's figure for the card; all 0 where there is none. */
     struct {

@@ -10,6 +10,7 @@
 #include "training/memory_report.h"
 #include "training/model_io.h"
 #include "training/monitors.h"
+#include "training/team.h"
 #include "training/trainer.h"
 
 /* Owns all that it points to. */
@@ -45,20 +46,20 @@ static bool check_output_dir(const Config *config, Error *error) {
 static bool prepare(Run *run, int argc, char *const *argv, Error *error) {
     Job *job = &run->job;
     const Config *config = &job->config;
-    if (!job_open(job, argc, argv, error) || !check_output_dir(config, error))
+    if (!team_open_job(&run->ranks, job, argc, argv, error) ||
+        (run->ranks.rank == 0 && !check_output_dir(config, error)))
         return false;
-    if (config->gpus > 1)
-        return reject(error, "gpus: a run uses one GPU; only `plan` takes more");
     DeviceKind kind;
     run->device = plan_open_device(config, &kind, error);
     if (!run->device)
         return error_within(error, "device is cuda");
-    if (!job_open_data(job, error) || !job_build_model(job, error))
+    if (!team_open_data(&run->ranks, job, error) || !job_build_model(job, error))
         return false;
 
     const SourceOptions options = {(uint64_t)config->seed, config->ignore_mismatched_sizes};
     run->source = source_open(job->folder, job->model, options, error);
-    if (!run->source || !plan_make(&run->plan, job, kind, run->device, &run->ranks, error))
+    if (!run->source || !team_connect(&run->ranks, job, run->source, run->device, error) ||
+        !plan_make(&run->plan, job, kind, run->device, &run->ranks, error))
         return false;
     plan_explain(&run->plan);
     if (!run->plan.fits)
@@ -97,6 +98,7 @@ static bool start(Run *run, Error *error) {
     run->engine = engine_new(run->device, setup, error);
     if (!run->engine)
         return false;
+    ranks_barrier(&run->ranks); /* nothing is written until every rank is ready */
     run->folder = run->ranks.rank == 0 ? output_dir(config) : NULL;
     if (run->folder)
         announce(run);
@@ -200,6 +202,7 @@ static bool finish(Run *run, Error *error) {
         run->measured.peak[place] = engine_peak(run->engine, place);
     run->measured.resident = machine_peak_resident();
     run->measured.driver.at_end = driver_bytes(run->device);
+    run->measured.ranks = rank_uses_collect(&run->ranks, run->measured.peak);
     if (!run->folder)
         return true;
     report_measured(&run->plan, &run->measured);
@@ -232,10 +235,12 @@ static bool work(Run *run, Error *error) {
 }
 
 bool command_train(int argc, char *const *argv, Error *error) {
-    Run run = {.ranks = {.count = 1, .neighbours = 1}};
+    Run run = {0};
     bool ok = prepare(&run, argc, argv, error) && start(&run, error) && work(&run, error) &&
               finish(&run, error);
     ok = journal_close(run.journal, ok ? error : &(Error){0}) && ok;
+    team_leave(&run.ranks, ok ? NULL : error);
+    free(run.measured.ranks);
     engine_free(run.engine);
     ok = monitors_close(run.trainer.monitors, ok ? error : &(Error){0}) && ok;
     plan_free(&run.plan);
