@@ -1,0 +1,144 @@
+#include "hub/curl.h"
+
+#if defined(WITHOUT_CURL) || !__has_include(<curl/curl.h>)
+
+bool curl_exchange(const Request *request, Reply *reply, Error *error) {
+    *reply = (Reply){0};
+    return fail(error, "this build cannot download; install libcurl's headers and build again");
+}
+
+#else
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+
+enum { SECONDS_TO_CONNECT = 20, SECONDS_OF_SILENCE = 60 };
+
+static struct {
+    CURL *(*init)(void);
+    void (*reset)(CURL *);
+    CURLcode (*set)(CURL *, CURLoption, ...);
+    CURLcode (*perform)(CURL *);
+    CURLcode (*get)(CURL *, CURLINFO, ...);
+    const char *(*describe)(CURLcode);
+    CURL *handle; /* lasts as long as the process, so that files share a connection */
+} curl;
+
+typedef struct {
+    const Request *request;
+    Reply *reply;
+    Error *error;
+    bool sink_failed;
+} Exchange;
+
+static bool load_curl(Error *error) {
+    if (curl.handle)
+        return true;
+    void *library = dlopen("libcurl.so.4", RTLD_NOW);
+    if (!library)
+        library = dlopen("libcurl-gnutls.so.4", RTLD_NOW);
+#define FIND(field, name) (*(void **)&curl.field = dlsym(library, "curl_easy_" name))
+    if (library && FIND(init, "init") && FIND(reset, "reset") && FIND(set, "setopt") &&
+        FIND(perform, "perform") && FIND(get, "getinfo") && FIND(describe, "strerror"))
+        curl.handle = curl.init();
+    return curl.handle || fail(error, "downloads need libcurl.so.4; install libcurl");
+}
+
+static void copy_if_it_fits(char *to, size_t room, const char *text) {
+    (void)snprintf(to, room, "%s", text && strlen(text) < room ? text : "");
+}
+
+static int64_t size_in(const char *text) {
+    char *rest;
+    const long long size = strtoll(text, &rest, 10);
+    return rest > text && !*rest && size >= 0 ? size : -1;
+}
+
+static void keep_header(Reply *reply, const char *name, const char *value) {
+    if (strcasecmp(name, "Content-Length") == 0)
+        reply->length = size_in(value);
+    else if (strcasecmp(name, "X-Linked-Size") == 0)
+        reply->linked_size = size_in(value);
+    else if (strcasecmp(name, "ETag") == 0)
+        copy_if_it_fits(reply->etag, sizeof reply->etag, value);
+    else if (strcasecmp(name, "X-Linked-ETag") == 0)
+        copy_if_it_fits(reply->linked_etag, sizeof reply->linked_etag, value);
+    else if (strcasecmp(name, "X-Repo-Commit") == 0)
+        copy_if_it_fits(reply->commit, sizeof reply->commit, value);
+}
+
+static size_t on_header(char *bytes, size_t one, size_t size, void *context) {
+    Reply *reply = ((Exchange *)context)->reply;
+    size_t length = size;
+    while (length > 0 && isspace((unsigned char)bytes[length - 1]))
+        length--;
+    char *line = xstrndup(bytes, length), *value = line;
+    const char *name = strsep(&value, ": ");
+    if (value && strncmp(name, "HTTP/", strlen("HTTP/")) == 0) /* a proxy's may come first */
+        *reply = (Reply){(int)strtol(value, NULL, 10), .length = -1, .linked_size = -1};
+    else if (value)
+        keep_header(reply, name, value + strspn(value, " \t"));
+    free(line);
+    return size;
+}
+
+static size_t on_body(char *bytes, size_t one, size_t size, void *context) {
+    Exchange *exchange = context;
+    const Request *request = exchange->request;
+    if (request->sink && exchange->reply->status / 100 == 2)
+        exchange->sink_failed =
+            !request->sink(request->context, exchange->reply, bytes, size, exchange->error);
+    return exchange->sink_failed ? 0 : size;
+}
+
+/* Where Python's clients and the curl program look for certificates, as libcurl itself does not. */
+static const char *certificates(void) {
+    static const char *const NAMES[] = {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"};
+    for (int i = 0; i < COUNT_OF(NAMES); i++) {
+        const char *path = getenv(NAMES[i]);
+        if (path && *path)
+            return path;
+    }
+    return NULL;
+}
+
+static bool prepare(Exchange *exchange) {
+    const Request *request = exchange->request;
+    const char *bundle = certificates();
+    char range[32];
+    (void)snprintf(range, sizeof range, "%" PRId64 "-", request->first);
+    curl.reset(curl.handle);
+#define SET(option, value) (curl.set(curl.handle, CURLOPT_##option, value) == CURLE_OK)
+    return SET(URL, request->url) && SET(NOBODY, (long)!request->sink) &&
+           SET(USERAGENT, "ballast") && SET(NOSIGNAL, 1L) &&
+           SET(CONNECTTIMEOUT, (long)SECONDS_TO_CONNECT) && SET(LOW_SPEED_LIMIT, 1L) &&
+           SET(LOW_SPEED_TIME, (long)SECONDS_OF_SILENCE) && SET(HEADERFUNCTION, on_header) &&
+           SET(HEADERDATA, exchange) && SET(WRITEFUNCTION, on_body) && SET(WRITEDATA, exchange) &&
+           (!bundle || SET(CAINFO, bundle)) && (!request->first || SET(RANGE, range)) &&
+           (!request->token ||
+            (SET(HTTPAUTH, CURLAUTH_BEARER) && SET(XOAUTH2_BEARER, request->token)));
+}
+
+bool curl_exchange(const Request *request, Reply *reply, Error *error) {
+    Exchange exchange = {request, reply, error, false};
+    *reply = (Reply){0};
+    if (!load_curl(error))
+        return false;
+    if (!prepare(&exchange))
+        return fail(error, "libcurl refused an option; install release 7.61 or later");
+
+    char *location = NULL;
+    CURLcode code = curl.perform(curl.handle);
+    if (code == CURLE_OK)
+        code = curl.get(curl.handle, CURLINFO_REDIRECT_URL, &location);
+    copy_if_it_fits(reply->location, sizeof reply->location, location);
+    return !exchange.sink_failed && (code == CURLE_OK || fail(error, "%s", curl.describe(code)));
+}
+
+#endif

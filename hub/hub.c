@@ -1,0 +1,164 @@
+#include "hub/hub.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "hub/download.h"
+#include "hub/environment.h"
+#include "hub/http.h"
+#include "hub/repository.h"
+
+enum { MOST_REVISION_PARTS = 8 };
+
+/* Each list ends in NULL, and has the best choice first. */
+static const char *const VOCABULARIES[] = {"tokenizer.json",          "vocab.txt",  "spiece.model",
+                                           "sentencepiece.bpe.model", "vocab.json", NULL};
+static const char *const WEIGHTS[] = {"model.safetensors", "model.safetensors.index.json",
+                                      "pytorch_model.bin", "pytorch_model.bin.index.json", NULL};
+
+static bool ends_with(const char *text, const char *ending) {
+    const size_t length = strlen(text), tail = strlen(ending);
+    return length >= tail && strcmp(text + length - tail, ending) == 0;
+}
+
+bool hub_is_name(const char *name) {
+    char *first = xstrndup(name, strcspn(name, "/"));
+    const bool local = folder_exists(first) || file_exists(first) || strcmp(first, "models") == 0;
+    free(first);
+    return !local && is_plain_path(name, 2) && !ends_with(name, ".json");
+}
+
+/* One that the cache has, or else the first that the hub has; or NULL, if it has none. */
+static bool fetch_one_of(Repository *repository, const char *const *files, const char **found,
+                         Error *error) {
+    const char *unknown = NULL;
+    for (const char *const *file = files; (*found = *file); file++)
+        if (repository_look(repository, *file) == FILE_PRESENT)
+            return true;
+    for (const char *const *file = files; (*found = *file); file++) {
+        const FileState state = repository_fetch(repository, *file, error);
+        if (state == FILE_PRESENT || state == FILE_FAILED)
+            return state == FILE_PRESENT;
+        if (state == FILE_UNKNOWN && !unknown)
+            unknown = *file;
+    }
+    return !unknown || reject(error,
+                              "there is no such folder, and the cache (%s) lacks %s; unset "
+                              "HF_HUB_OFFLINE to download it",
+                              repository->folder, unknown);
+}
+
+static bool require_one_of(Repository *repository, const char *const *files, const char **found,
+                           Error *error) {
+    return fetch_one_of(repository, files, found, error) &&
+           (*found || reject(error,
+                             "there is no such folder, and the hub has no %s under that name at "
+                             "revision %s; check model_revision and the name",
+                             files[0], repository->revision));
+}
+
+static bool require(Repository *repository, const char *file, Error *error) {
+    const char *found;
+    return require_one_of(repository, (const char *const[]){file, NULL}, &found, error);
+}
+
+/* The vocabulary comes last, so that a download that was cut short never passes for a whole one. */
+static bool fetch_tokenizer(Repository *repository, Error *error) {
+    static const char *const SETTINGS[] = {"config.json", "tokenizer_config.json",
+                                           "special_tokens_map.json", "added_tokens.json"};
+    const char *found;
+    for (int i = 0; i < COUNT_OF(SETTINGS); i++)
+        if (repository_fetch(repository, SETTINGS[i], error) == FILE_FAILED)
+            return false;
+    if (!fetch_one_of(repository, VOCABULARIES, &found, error))
+        return false;
+    if (!repository->commit)
+        return require(repository, VOCABULARIES[0], error);
+    return !found || strcmp(found, "vocab.json") != 0 || require(repository, "merges.txt", error);
+}
+
+static bool fetch_shards(Repository *repository, const char *path, const Json *index,
+                         Error *error) {
+    const Json *map = json_get(index, "weight_map");
+    if (!json_is(map, JSON_OBJECT))
+        return reject(error, "%s: no weight_map object", path);
+    JSON_EACH(entry, map) {
+        const char *shard = json_text(entry);
+        if (!shard || !is_plain_path(shard, 1))
+            return reject(error, "%s:%d: a shard's name must be a plain file name", path,
+                          entry->line);
+        if (!require(repository, shard, error))
+            return false;
+    }
+    return true;
+}
+
+static bool fetch_weights(Repository *repository, Error *error) {
+    const char *found;
+    if (!require_one_of(repository, WEIGHTS, &found, error))
+        return false;
+    if (!ends_with(found, ".json"))
+        return true;
+    char *path = xformat("%s/%s", repository->snapshot, found);
+    Json *index = json_load(path, JSON_STRICT, error);
+    const bool ok = index && fetch_shards(repository, path, index, error);
+    json_free(index);
+    free(path);
+    return ok;
+}
+
+static bool fetch_parts(Repository *repository, int parts, Error *error) {
+    return (!(parts & HUB_CONFIG) || require(repository, "config.json", error)) &&
+           (!(parts & HUB_TOKENIZER) || fetch_tokenizer(repository, error)) &&
+           (!(parts & HUB_WEIGHTS) || fetch_weights(repository, error));
+}
+
+char *hub_fetch_model(const char *name, HubOptions options, int parts, Error *error) {
+    const char *revision = options.revision ? options.revision : "main";
+    ASSERT(parts && is_plain_path(name, 2));
+    if (!is_plain_path(revision, MOST_REVISION_PARTS)) {
+        reject(error, "model_revision cannot be \"%.200s\"; use a branch, tag or commit", revision);
+        return NULL;
+    }
+    Repository repository = repository_open(name, revision, options.cache_dir);
+    bool ok = fetch_parts(&repository, parts, error);
+    if (!ok && repository.unreachable) { /* a cache that others filled may lack only the marks */
+        repository.offline = true;
+        ok = fetch_parts(&repository, parts, &(Error){0});
+        if (ok)
+            log_note("%s: the hub gave no answer, so the cache is used as it is", name);
+    }
+    char *folder = ok ? xstrdup(repository.snapshot) : NULL;
+    repository_close(&repository);
+    return folder;
+}
+
+static bool download_squad(const char *file, const char *path, Error *error) {
+    if (hub_is_offline())
+        return reject(error, "there is no %s; unset HF_HUB_OFFLINE to download it", path);
+    char *address = squad_address(), *url = xformat("%s/%s", address, file);
+    char *lock = xformat("%s.lock", path);
+    Reply reply;
+    bool ok = http_send((Request){.url = url}, &reply, error) &&
+              (reply.status == 200 || fail(error, "the server answered %d", reply.status));
+    if (ok)
+        ok = download(&(Download){url, NULL, file, reply.length, NULL, path, lock}, error);
+    else
+        error_within(error, "cannot download %s to %s", url, path);
+    free(lock);
+    free(url);
+    free(address);
+    return ok;
+}
+
+char *hub_fetch_squad(const char *file, HubOptions options, Error *error) {
+    char *folder = squad_folder(options.cache_dir), *path = xformat("%s/%s", folder, file);
+    free(folder);
+    if (file_exists(path) || download_squad(file, path, error))
+        return path;
+    free(path);
+    return NULL;
+}
