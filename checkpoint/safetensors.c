@@ -7,6 +7,7 @@
 
 #include "base/containers.h"
 #include "base/json_writer.h"
+#include "checkpoint/torch_file.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 
@@ -20,6 +21,7 @@ struct ShardFile {
     int64_t size;
     int64_t data; /* where the header ends */
     Json *header;
+    Pickle pickle; /* a PyTorch file has this instead */
 };
 
 static bool read_header(ShardFile *shard, Error *error) {
@@ -101,6 +103,15 @@ static const char *read_entry(const ShardFile *shard, const Json *entry, StoredT
     return NULL;
 }
 
+static bool add_torch_tensors(Safetensors *files, ShardFile *shard, Error *error) {
+    const StoredTensor like = {.path = shard->path, .descriptor = shard->descriptor};
+    Mapping file;
+    bool ok = file_map(shard->path, &file, error) &&
+              torch_file_list(file, like, &shard->pickle, &files->tensors, error);
+    file_unmap(&file);
+    return ok;
+}
+
 /* Takes `path`. A shard that is open already is not read again. */
 static bool add_shard(Safetensors *files, char *path, Error *error) {
     for (ptrdiff_t i = 0; i < arrlen(files->shards); i++)
@@ -114,7 +125,12 @@ static bool add_shard(Safetensors *files, char *path, Error *error) {
                       files->path, SAFETENSORS_MAX_SHARDS);
 
     ShardFile *shard = &arrlast(files->shards);
-    if (!file_open(path, &shard->descriptor, &shard->size, error) || !read_header(shard, error))
+    if (!file_open(path, &shard->descriptor, &shard->size, error))
+        return false;
+    const char *extension = strrchr(path, '.');
+    if (extension && strcmp(extension, ".bin") == 0)
+        return add_torch_tensors(files, shard, error);
+    if (!read_header(shard, error))
         return false;
     JSON_EACH(entry, shard->header) {
         if (strcmp(entry->key, "__metadata__") == 0)
@@ -191,6 +207,7 @@ void safetensors_close(Safetensors *files) {
         if (shard->descriptor >= 0)
             (void)close(shard->descriptor); /* it was only read */
         json_free(shard->header);
+        pickle_free(&shard->pickle);
         free(shard->path);
     }
     arrfree(files->shards);
@@ -207,6 +224,8 @@ const StoredTensor *safetensors_find(const Safetensors *files, const char *name)
 bool safetensors_read(const StoredTensor *tensor, int64_t first, int64_t count, float *out,
                       Error *error) {
     ASSERT(tensor->readable && first >= 0 && count >= 0 && count <= tensor->count - first);
+    if (tensor->strided)
+        return torch_file_gather(tensor, first, count, out, error);
     uint16_t halves[16384];
     bool wide = tensor->type == DTYPE_F32;
     int64_t size = dtype_size(tensor->type), step = wide ? count : COUNT_OF(halves);

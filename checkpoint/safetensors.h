@@ -1,7 +1,8 @@
 /* The safetensors format: a length, a JSON header that places each tensor, and their bytes.
  *
  * Files are untrusted. Opening checks that each shard is in the index's folder and that each
- * tensor lies within its file, so no later read can stray. */
+ * tensor lies within its file, so no later read can stray. PyTorch's files, whose names end in
+ * ".bin", open in the same way (checkpoint/torch_file.h). */
 #pragma once
 
 #include "backend/dtype.h"
@@ -23,6 +24,8 @@ typedef struct {
     const char *path;
     int descriptor;
     int64_t offset; /* in the file */
+    bool strided;   /* its elements are not in order, and then `strides` places them */
+    int64_t strides[SAFETENSORS_MAX_RANK];
 } StoredTensor;
 
 typedef struct ShardFile ShardFile;

@@ -84,14 +84,17 @@ static bool check_tying(ModelFolder *folder, Error *error) {
 }
 
 static bool open_weights(ModelFolder *folder, Error *error) {
-    char *whole = xformat("%s/model.safetensors", folder->path);
-    char *index = xformat("%s.index.json", whole);
-    const char *path = file_exists(whole) ? whole : file_exists(index) ? index : NULL;
-    if (path)
-        folder->weights = safetensors_open(path, error);
-    bool ok = !path || (folder->weights && check_tying(folder, error));
-    free(whole);
-    free(index);
+    static const char *const NAMES[] = {"model.safetensors", "model.safetensors.index.json",
+                                        "pytorch_model.bin", "pytorch_model.bin.index.json"};
+    bool ok = true;
+    for (int i = 0; ok && !folder->weights && i < COUNT_OF(NAMES); i++) {
+        char *path = xformat("%s/%s", folder->path, NAMES[i]);
+        if (file_exists(path)) {
+            folder->weights = safetensors_open(path, error);
+            ok = folder->weights && check_tying(folder, error);
+        }
+        free(path);
+    }
     return ok;
 }
 
@@ -132,9 +135,9 @@ static bool refuse_name(const char *key, const char *name, Error *error) {
     if (file_exists(name))
         return reject(error, "%s: %s is a file; give the folder that holds it", key, name);
     return reject(error,
-                  "%s: there is no folder %s. If that is a model on the Hugging Face hub, "
-                  "download it with `scripts/fetch.sh %s` and give the folder that it prints",
-                  key, name, name);
+                  "%s: there is no folder %s; give a model's folder, or its name on the Hugging "
+                  "Face hub (scripts/fetch.sh NAME fills models/)",
+                  key, name);
 }
 
 ModelFolder *model_folder_open(const char *model_name_or_path, const char *config_name,

@@ -156,21 +156,14 @@ static void note_differences(const WeightSource *source, const Safetensors *file
                  files->path, unused.text);
 }
 
-static bool refuse_no_weights(const ModelFolder *folder, Error *error) {
-    char *pickle = xformat("%s/pytorch_model.bin", folder->path);
-    reject(error, "%s has no model.safetensors; %s", folder->path,
-           file_exists(pickle) ? "convert its pytorch_model.bin by loading it with transformers "
-                                 "and calling save_pretrained"
-                               : "to start from random weights, give it as config_name instead");
-    free(pickle);
-    return false;
-}
-
 static bool match_all(WeightSource *source, const ModelFolder *folder, SourceOptions options,
                       Error *error) {
     const Model *model = source->model;
     if (!folder->weights)
-        return refuse_no_weights(folder, error);
+        return reject(error,
+                      "%s has no model.safetensors or pytorch_model.bin; to start from random "
+                      "weights, give it as config_name instead",
+                      folder->path);
 
     /* T5's head is pretrained with the rest, so it is never new. */
     int head = is_encoder_decoder(&model->architecture) ? -1 : model->span_count - 1;

@@ -213,12 +213,12 @@ TEST(a_config_alone_serves_a_plan_but_not_a_run) {
     CHECK_OK(open_folder("model", NULL));
     CHECK_REJECTS(load(TASK_QA), "give it as config_name");
     test_write("model/pytorch_model.bin", "");
-    CHECK_REJECTS(load(TASK_QA), "convert its pytorch_model.bin");
+    CHECK_REJECTS(load(TASK_QA), "pytorch_model.bin: torch.save did not write it");
     CHECK_OK(open_folder(NULL, "model") && open_source(TASK_QA, (SourceOptions){0}));
 }
 
 TEST(a_name_that_is_no_folder_gets_the_cure) {
-    CHECK_REJECTS(open_folder("bert-base-uncased", NULL), "scripts/fetch.sh bert-base-uncased");
+    CHECK_REJECTS(open_folder("models/bert-base-uncased", NULL), "scripts/fetch.sh");
     CHECK_REJECTS(open_folder(NULL, "t5-small"), "config_name: there is no folder t5-small");
     CHECK_REJECTS(open_folder(test_write("a/config.json", "{}"), NULL), "give the folder");
 }
