@@ -98,6 +98,20 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
+/* No test may reach the network, or see the user's models and token. */
+static void isolate(const char *folder) {
+    static const char *const HIDDEN[] = {"HF_HUB_CACHE",  "HUGGINGFACE_HUB_CACHE",
+                                         "HF_TOKEN",      "HUGGING_FACE_HUB_TOKEN",
+                                         "HF_TOKEN_PATH", "TRANSFORMERS_OFFLINE"};
+    for (int i = 0; i < COUNT_OF(HIDDEN); i++)
+        CHECK(unsetenv(HIDDEN[i]) == 0);
+    CHECK(setenv("XDG_CACHE_HOME", test_format("%s.cache", folder), 1) == 0);
+    CHECK(setenv("HF_HOME", test_format("%s.hf", folder), 1) == 0);
+    CHECK(setenv("HF_HUB_OFFLINE", "1", 1) == 0);
+    /* No addresses, so that going online reaches only a server that the test names. */
+    CHECK(setenv("HF_ENDPOINT", "none", 1) == 0 && setenv("BALLAST_SQUAD_URL", "none", 1) == 0);
+}
+
 /* Returns the child's exit status, or EXIT_FAILED if a signal ended it. */
 static int run_in_child(const Test *test, const char *folder) {
     CHECK(fflush(NULL) == 0);
@@ -106,7 +120,7 @@ static int run_in_child(const Test *test, const char *folder) {
     if (child == 0) {
         int log = open(stderr_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
         CHECK(log >= 0 && dup2(log, STDERR_FILENO) >= 0 && chdir(folder) == 0);
-        CHECK(setenv("XDG_CACHE_HOME", test_format("%s.cache", folder), 1) == 0);
+        isolate(folder);
         alarm(SECONDS_ALLOWED);
         test->run();
         exit(EXIT_DONE);
