@@ -3,7 +3,7 @@
 set -euo pipefail
 
 readonly HUB=${HF_ENDPOINT:-https://huggingface.co}
-readonly SQUAD=https://rajpurkar.github.io/SQuAD-explorer/dataset
+readonly SQUAD=${BALLAST_SQUAD_URL:-https://rajpurkar.github.io/SQuAD-explorer/dataset}
 readonly NAME='[A-Za-z0-9_][A-Za-z0-9._-]*'
 readonly TOKENIZER_FILES=(tokenizer.json tokenizer_config.json special_tokens_map.json
     added_tokens.json vocab.txt vocab.json merges.txt spiece.model sentencepiece.bpe.model)
@@ -33,7 +33,7 @@ die() {
 download() {
     local url=$1 file=$2 token=${3-} status progress=--silent
     [[ -f $file ]] && return
-    [[ -t 2 && $file == *.safetensors ]] && progress=--progress-bar
+    [[ -t 2 && ($file == *.safetensors || $file == *.bin) ]] && progress=--progress-bar
     mkdir -p "${file%/*}" || die "cannot create ${file%/*}"
     partial=$file.$$.part
     status=$(curl --location --retry 3 --connect-timeout 30 "$progress" --show-error \
@@ -65,15 +65,15 @@ with_owner() {
     esac
 }
 
+# fetch_weights MODEL FILE: false if the model has neither that file nor its shards.
 fetch_weights() {
-    local model=$1 index=models/${1##*/}/model.safetensors.index.json shard
-    [[ ! -f $index ]] && from_hub "$model" model.safetensors && return
-    from_hub "$model" "${index##*/}" ||
-        die "$model has no safetensors weights; load it in Python and call save_pretrained"
+    local model=$1 file=$2 index=models/${1##*/}/$2.index.json shard
+    [[ ! -f $index ]] && from_hub "$model" "$file" && return
+    from_hub "$model" "${index##*/}" || return 1
     while read -r shard; do
         [[ $shard =~ ^$NAME$ ]] || die "$index: a shard's name must be a plain file name"
         from_hub "$model" "$shard" || die "$model lacks its shard $shard"
-    done < <(grep -o '"[^"]*\.safetensors"' "$index" | tr -d '"' | sort -u)
+    done < <(grep -o "\"[^\"]*\\.${file##*.}\"" "$index" | tr -d '"' | sort -u)
 }
 
 fetch_model() {
@@ -84,7 +84,8 @@ fetch_model() {
     for file in "${TOKENIZER_FILES[@]}" generation_config.json; do
         from_hub "$model" "$file" || true # no model has them all
     done
-    fetch_weights "$model"
+    fetch_weights "$model" model.safetensors || fetch_weights "$model" pytorch_model.bin ||
+        die "$model has neither model.safetensors nor pytorch_model.bin"
     echo "models/${model##*/}"
 }
 
