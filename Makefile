@@ -18,7 +18,7 @@ SANITIZER_address := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZER_thread := -O1 -fsanitize=thread
 LDLIBS += -l:libutf8proc.a -Wl,--as-needed -lopenblas -lz -ldl -lm
 
-FOLDERS := base backend backend/cpu backend/host checkpoint data data/* model offload \
+FOLDERS := base backend backend/cpu backend/host checkpoint data data/* hub model offload \
            reports training zero
 SOURCES := $(wildcard $(FOLDERS:=/*.c))
 

@@ -226,7 +226,8 @@ static void resolve_actions(Asked *asked) {
     bool *const actions[SPLIT_COUNT] = {&config->do_train, &config->do_eval, &config->do_predict};
     for (int split = 0; split < SPLIT_COUNT; split++)
         if (!named && !given(asked, actions[split]))
-            *actions[split] = config->data.files[split];
+            *actions[split] =
+                config->data.files[split] || (config->dataset_name && split != SPLIT_TEST);
     if (!named && !given(asked, &config->do_eval))
         config->do_eval |= config->data.validation_split_percentage > 0;
     config->do_eval |= config->evaluation.unit != EVERY_NEVER || config->eval_on_start;

@@ -15,6 +15,7 @@
 
 #include "backend/dtype.h"
 #include "data/options.h"
+#include "hub/hub.h"
 #include "training/batch_size.h"
 #include "training/loss_scaler.h"
 #include "training/memory_settings.h"
@@ -36,6 +37,7 @@ typedef struct Settings Settings;
 
 typedef struct {
     const char *model_name_or_path, *config_name, *tokenizer_name;
+    HubOptions hub;
     bool ignore_mismatched_sizes;
     const char *output_dir;
     bool overwrite_output_dir;
@@ -43,6 +45,7 @@ typedef struct {
 
     bool task_given;
     TaskKind task;
+    const char *dataset_name, *task_name;
     DataOptions data;
     bool do_train, do_eval, do_predict;
 

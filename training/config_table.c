@@ -28,8 +28,6 @@ static const Range BYTES = {KIB, 0x1p62, "a size with a unit, such as \"7.25GiB\
 
 static const char FINAL_MODEL_ONLY[] = "Ballast writes only the final model";
 static const char STEPS_IN_LOG[] = "Ballast records each step, and its time, in log.jsonl";
-static const char LOCAL_FILES_ONLY[] =
-    "Ballast reads local files; save the data as JSON or CSV and give it as train_file";
 
 /* clang-format off */
 #define CHOICES(...) .choices = (const Choice[]){__VA_ARGS__, {NULL, 0}}
@@ -53,9 +51,12 @@ static const char LOCAL_FILES_ONLY[] =
 
 const Key config_table[] = {
     /* The model and the run */
-    SET("model_name_or_path", model_name_or_path, "the model's folder"),
-    SET("config_name", config_name, "a config.json or its folder; alone, it means random weights"),
-    SET("tokenizer_name", tokenizer_name, "the tokenizer's folder (the model's)"),
+    SET("model_name_or_path", model_name_or_path, "the model's folder, or its name on the hub"),
+    SET("config_name", config_name,
+        "a config.json, its folder or a name on the hub; alone, it means random weights"),
+    SET("tokenizer_name", tokenizer_name, "the tokenizer's folder or name (the model's)"),
+    SET("model_revision", hub.revision, "a branch, tag or commit on the hub (main)"),
+    SET("cache_dir", hub.cache_dir, "where downloads go (Hugging Face's cache)"),
     SET("ignore_mismatched_sizes", ignore_mismatched_sizes,
         "a head of another shape starts random (false)"),
     SET("output_dir", output_dir, "where the model, the log and the results go"),
@@ -96,6 +97,8 @@ const Key config_table[] = {
     SET("train_file", data.files[SPLIT_TRAIN], "the training data"),
     SET("validation_file", data.files[SPLIT_VALIDATION], "the data to evaluate on"),
     SET("test_file", data.files[SPLIT_TEST], "the data to predict on"),
+    SET("dataset_name", dataset_name, "squad or squad_v2: downloads the files that are not given"),
+    SET("task_name", task_name, "the GLUE task that the files hold, such as mrpc"),
     SET("max_train_samples", data.max_samples[SPLIT_TRAIN], "use only this many", IN(COUNT)),
     SET("max_eval_samples max_val_samples", data.max_samples[SPLIT_VALIDATION],
         "use only this many", IN(COUNT)),
@@ -374,11 +377,10 @@ const Key config_table[] = {
     IDLE_WHEN_ON("skip_memory_metrics", "memory.json always reports memory"),
     IDLE_WHEN_ON("log_level log_level_replica log_on_each_node debug dump_state",
                  "Ballast has one level of logging", .off = "passive"),
-    REFUSE("dataset_name", LOCAL_FILES_ONLY),
-    REFUSE("task_name", LOCAL_FILES_ONLY),
     IDLE_WHEN_ON("dataset_config_name train_split_name validation_split_name test_split_name "
-                 "remove_splits cache_dir model_revision token use_auth_token trust_remote_code",
-                 "Ballast reads local files", .off = "main"),
+                 "remove_splits", "each split is one file", .off = "plain_text"),
+    IDLE_WHEN_ON("token use_auth_token", "the token comes from HF_TOKEN or the token file"),
+    IDLE_WHEN_ON("trust_remote_code", "Ballast runs no code that comes with a model"),
     REFUSE("push_to_hub", "Ballast writes to output_dir only; upload that folder afterwards"),
     IDLE_WHEN_ON("hub_model_id hub_strategy hub_token hub_private_repo hub_always_push "
                  "hub_revision push_to_hub_model_id push_to_hub_organization push_to_hub_token",

@@ -43,7 +43,8 @@ static bool settle_task(Job *job, Error *error) {
 
 bool job_open(Job *job, int argc, char *const *argv, Error *error) {
     Config *config = &job->config;
-    if (!config_load(argc, argv, config, error))
+    if (!config_load(argc, argv, config, error) ||
+        !names_resolve(config, job->only_planned, &job->paths, error))
         return false;
     job->spec = (DataSpec){.seed = (uint64_t)config->data_seed, .type_count = 2};
     if (config->model_name_or_path || config->config_name) {
@@ -148,6 +149,7 @@ void job_close(Job *job) {
         dataset_close(job->datasets[split]);
     tokenizer_free(job->tokenizer);
     model_folder_close(job->folder);
+    names_free(&job->paths);
     if (job->config.settings)
         config_free(&job->config);
 }

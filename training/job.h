@@ -5,11 +5,13 @@
 #include "model/model.h"
 #include "training/config.h"
 #include "training/model_folder.h"
+#include "training/names.h"
 
 /* Starts as zeros, and owns all it points to. What a command does not need stays NULL. */
 typedef struct {
     bool only_planned; /* set it first: the data files then need not exist */
     Config config;
+    NamedPaths paths;
     ModelFolder *folder;
     Tokenizer *tokenizer;
     DataSpec spec;

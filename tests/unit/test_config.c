@@ -308,7 +308,6 @@ TEST(features_that_are_off_pass_in_silence) {
     CHECK_REJECTS(load("{compression_training: {a: {b: {enabled: true}}}}", ""),
                   "a.json:1: compression_training is refused");
     CHECK_REJECTS(load("{tensor_parallel: {autotp_size: 2}}", ""), "tensor_parallel is refused");
-    CHECK_REJECTS(load("{}", "--dataset_name squad"), "give it as train_file");
 }
 
 TEST(idle_keys_share_a_line_for_each_reason) {
