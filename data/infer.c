@@ -31,11 +31,16 @@ static bool infer_from_text(DataSpec *spec, const Row *row, Split split) {
                 (has_usual_columns(row, TASK_QA) && !row_get(row, "label"));
     /* Any column beside the text and its id might be a label. */
     bool only_text = row_get(row, "text") && row->fields->length == (row_get(row, "id") ? 2 : 1);
+    /* Only the pre-training scripts take these, and they read past any labels. */
+    bool pretrains = options->mlm_probability > 0 || options->line_by_line ||
+                     options->validation_split_percentage > 0;
+    bool has_labels =
+        has_usual_columns(row, labelled) || (!spec->encoder_decoder && row_get(row, "label"));
     if (asks && !names_labels)
         spec->task = TASK_QA;
-    else if (names_labels || has_usual_columns(row, labelled))
+    else if (names_labels || (has_labels && !pretrains))
         spec->task = labelled;
-    else if (only_text && split != SPLIT_TEST)
+    else if ((only_text || pretrains) && split != SPLIT_TEST)
         spec->task = pretraining_task(spec);
     else
         return false;

@@ -127,18 +127,18 @@ bool is_known_column(const DataOptions *options, Slice name) {
     return known;
 }
 
-/* The one column that is neither an id nor in use, if there is just one. */
-static const char *only_other(const Row *row, const Columns *columns) {
-    const char *other = NULL;
+/* Counts the columns that are neither an id nor in use, and gives the first two. */
+static int other_columns(const Row *row, const Columns *columns, const char *others[2]) {
+    int count = 0;
     JSON_EACH(field, row->fields) {
         Slice name = {field->key, field->key_length};
         if (name.length == 0 || is_among(name, id_role.names) || is_taken(columns, name))
             continue;
-        if (other)
-            return NULL;
-        other = field->key;
+        if (count < 2)
+            others[count] = field->key;
+        count++;
     }
-    return other;
+    return count;
 }
 
 char *columns_describe(const Table *table) {
@@ -209,11 +209,17 @@ bool columns_find(const Table *table, const DataOptions *options, TaskKind task,
         columns->answer = NULL;
     }
 
+    const char *others[2];
+    if (task == TASK_CLASSIFICATION && !columns->first && (columns->answer || !needs_answer) &&
+        other_columns(row, columns, others) == 2) { /* a pair, as run_glue.py takes them */
+        columns->first = copy(others[0]);
+        columns->second = copy(others[1]);
+    }
     for (int i = 0; i < 3; i++) {
         const Role *role = role_of(task, i);
         bool needed = role->names && (i < 2 || needs_answer);
-        if (needed && !*slots[i] && task != TASK_QA)
-            *slots[i] = copy(only_other(row, columns));
+        if (needed && !*slots[i] && task != TASK_QA && other_columns(row, columns, others) == 1)
+            *slots[i] = copy(others[0]);
         if (needed && !*slots[i])
             return reject_column(table, role, NULL, error);
         bool may_be_absent = task == TASK_QA && i == 2 && !options->answer_column;
