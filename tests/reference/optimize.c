@@ -1,0 +1,56 @@
+/* optimize CONFIG: steps one matrix with the config's optimizer, schedule and clipping. Standard
+ * input has the weights and then each step's gradient, as raw floats. Standard output gets the
+ * weights after each step. */
+#include "backend/host/update.h"
+#include "base/alloc.h"
+#include "training/config.h"
+
+enum { ROWS = 96, COLUMNS = 512, COUNT = ROWS * COLUMNS }; /* more than one chunk */
+
+static float weights[COUNT], gradient[COUNT], moments[2][COUNT];
+
+static void step(const Config *config, int64_t applied, Update update) {
+    double *squares = NEW(double, update.run.count), loss = 0;
+    Verdict verdict;
+    host_square_sums(&(SquareSums){update.run, DTYPE_F32, gradient, squares});
+    host_judge(&(Judge){squares, update.run.count, &loss, 1, config->clip, &verdict});
+    free(squares);
+
+    OptimizerSettings settings = config->optimizer;
+    schedule_betas(&config->schedule, applied, settings.betas);
+    const double rate = schedule_rate(&config->schedule, config->max_steps, applied);
+    update.rule = rule_for_update(&settings, rate, applied + 1);
+    update.verdict = &verdict;
+    for (; update.pass < rule_passes(settings.kind); update.pass++) {
+        host_update(&update);
+        if (update.pass + 1 < rule_passes(settings.kind))
+            host_combine(&update);
+    }
+}
+
+int main(int argc, char **argv) {
+    Config config;
+    Error error;
+    if (!config_load(argc - 1, argv + 1, &config, &error))
+        die("%s", error.message);
+    Tensor matrix = {.rows = ROWS, .columns = COLUMNS, .decays = true};
+    const Span span = {&matrix, 1, COUNT};
+    const RuleKind kind = config.optimizer.kind;
+    Update update = {.gradient = gradient,
+                     .master = weights,
+                     .moments = {moments[0], moments[1]},
+                     .factors = NEW(float, rule_factor_count(kind, &span)),
+                     .scratch = NEW(char, rule_scratch_bytes(kind, &span))};
+    update.run.chunks = chunks_cut(&span, &update.run.count);
+
+    ASSERT(fread(weights, sizeof weights, 1, stdin) == 1);
+    for (int64_t applied = 0; fread(gradient, sizeof gradient, 1, stdin) == 1; applied++) {
+        step(&config, applied, update);
+        ASSERT(fwrite(weights, sizeof weights, 1, stdout) == 1);
+    }
+    free((void *)update.run.chunks);
+    free(update.scratch);
+    free(update.factors);
+    config_free(&config);
+    return fflush(stdout) == 0 ? EXIT_DONE : EXIT_FAILED;
+}
