@@ -1,8 +1,9 @@
 """Schedules, the loss scaler and the optimizers against DeepSpeed's own, on the CPU.
 
-DeepSpeed compiles its optimizers on first use, with ninja and a C++ compiler, and keeps them in
-PyTorch's cache of extensions."""
+DeepSpeed compiles its own optimizers on first use, which takes minutes, so their cases run only with
+BALLAST_DEEPSPEED_KERNELS=1. Each rule is always compared with PyTorch's or with its formula."""
 
+import itertools
 import json
 import math
 import os
@@ -108,7 +109,7 @@ def test_loss_scaler(steps, monkeypatch, hysteresis, consecutive):
         want.append(scaler.cur_scale)
         scaler.update_scale(line["skipped"])
     assert [line["loss_scale"] for line in log] == want
-    assert {b / a for a, b in zip(want, want[1:], strict=False)} == {0.5, 1, 2}
+    assert {b / a for a, b in itertools.pairwise(want)} == {0.5, 1, 2}
     rates = list(rates_of("WarmupLR", WARMUP, log))
     assert [line["learning_rate"] for line in log] == pytest.approx(rates, rel=1e-12, abs=1e-18)
 
@@ -137,20 +138,49 @@ class Lamb(torch.optim.Optimizer):
         weights.copy_(p - rate * u)
 
 
-def plain_adam(parameters, adam_w_mode, **params):
+class Lion(torch.optim.Optimizer):
+    """By its formula, likewise."""
+
+    def __init__(self, parameters, **given):
+        super().__init__(parameters, given)
+        self.m = 0
+
+    def step(self):
+        group = self.param_groups[0]
+        (p,), (beta1, beta2) = group["params"], group["betas"]
+        direction = (beta1 * self.m + (1 - beta1) * p.grad.double()).sign()
+        p -= group["lr"] * (direction + group["weight_decay"] * p)
+        self.m = beta2 * self.m + (1 - beta2) * p.grad.double()
+
+
+def plain_cpu_adam(parameters, adam_w_mode, **params):
     return DeepSpeedCPUAdam(parameters, adamw_mode=adam_w_mode, **params)
+
+
+def torch_adam(parameters, adam_w_mode=True, **params):
+    """What DeepSpeed's key of this name chooses."""
+    return (torch.optim.AdamW if adam_w_mode else torch.optim.Adam)(parameters, **params)
+
+
+def compiled(*case):
+    wanted = os.environ.get("BALLAST_DEEPSPEED_KERNELS") == "1"
+    reason = "set BALLAST_DEEPSPEED_KERNELS=1 to compile DeepSpeed's optimizers"
+    return pytest.param(*case, marks=pytest.mark.skipif(not wanted, reason=reason))
 
 
 DECAYS = {"weight_decay": 0.1}
 TUNED = DECAYS | {"betas": [0.8, 0.95], "eps": 1e-4}
 OPTIMIZERS = [
-    ("Adam", {}, DeepSpeedCPUAdam),
-    ("Adam", TUNED | {"adam_w_mode": False}, plain_adam),
-    ("AdamW", TUNED, DeepSpeedCPUAdam),
-    ("AdamW", DECAYS | {"bias_correction": False}, DeepSpeedCPUAdam),
-    ("Lion", {}, DeepSpeedCPULion),
-    ("Lion", DECAYS | {"betas": [0.8, 0.95]}, DeepSpeedCPULion),
-    ("Adagrad", {}, DeepSpeedCPUAdagrad),
+    compiled("Adam", {}, DeepSpeedCPUAdam),
+    compiled("Adam", TUNED | {"adam_w_mode": False}, plain_cpu_adam),
+    compiled("AdamW", TUNED, DeepSpeedCPUAdam),
+    compiled("AdamW", DECAYS | {"bias_correction": False}, DeepSpeedCPUAdam),
+    compiled("Lion", {}, DeepSpeedCPULion),
+    compiled("Lion", DECAYS | {"betas": [0.8, 0.95]}, DeepSpeedCPULion),
+    compiled("Adagrad", {}, DeepSpeedCPUAdagrad),
+    ("Adam", TUNED, torch_adam),
+    ("Adam", TUNED | {"adam_w_mode": False}, torch_adam),
+    ("Lion", DECAYS | {"betas": [0.8, 0.95]}, Lion),
     # With decay DeepSpeed has two Adagrads. Ours is the one that it runs without offload.
     ("Adagrad", DECAYS | {"eps": 1e-4}, torch.optim.Adagrad),
     ("Lamb", {}, Lamb),
@@ -195,5 +225,6 @@ def test_optimizer(tmp_path, kind, params, reference):
     check_optimizer(tmp_path, kind, params, reference)
 
 
-def test_one_cycle_moves_the_betas(tmp_path):
-    check_optimizer(tmp_path, "AdamW", DECAYS, DeepSpeedCPUAdam, CYCLE | AFTER_CYCLE)
+@pytest.mark.parametrize("reference", [torch_adam, compiled(DeepSpeedCPUAdam)])
+def test_one_cycle_moves_the_betas(tmp_path, reference):
+    check_optimizer(tmp_path, "AdamW", DECAYS, reference, CYCLE | AFTER_CYCLE)
