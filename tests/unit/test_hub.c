@@ -259,3 +259,22 @@ TEST(processes_that_fetch_at_once_download_each_file_once) {
         CHECK_INT(program_wait(children[i]), EXIT_DONE);
     CHECK_INT(server_count("hub", "GET"), 3);
 }
+
+TEST(the_script_fetches_a_sharded_pytorch_model) {
+    hub_start();
+    hub_model("me/tiny");
+    test_write(SERVED "config.json", "{}");
+    test_write(SERVED "pytorch_model.bin.index.json", "{\"weight_map\": {\"a\": \"1.bin\"}}");
+    test_write(SERVED "1.bin", "one");
+    const int child = fork();
+    if (child == 0) {
+        CHECK(dup2(STDERR_FILENO, STDOUT_FILENO) >= 0);
+        execl(test_source_path("scripts/fetch.sh"), "fetch.sh", "me/tiny", (char *)NULL);
+        FAIL("cannot run scripts/fetch.sh");
+    }
+    const int status = program_wait(child);
+    if (strstr(test_stderr(), "curl is needed"))
+        test_skip("there is no curl");
+    CHECK_INT(status, EXIT_DONE);
+    CHECK_TEXT(read_text("models/tiny/1.bin"), "one");
+}
