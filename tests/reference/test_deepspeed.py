@@ -1,6 +1,6 @@
 """Schedules, the loss scaler and the optimizers against DeepSpeed's own, on the CPU.
 
-DeepSpeed compiles its own optimizers on first use, which takes minutes, so their cases run only with
+DeepSpeed takes minutes to compile its own optimizers on first use, so their cases run only with
 BALLAST_DEEPSPEED_KERNELS=1. Each rule is always compared with PyTorch's or with its formula."""
 
 import itertools
