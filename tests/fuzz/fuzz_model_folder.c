@@ -1,0 +1,107 @@
+/* A model folder: config.json, safetensors files and their index, through to the weights. */
+#include "base/alloc.h"
+#include "tests/fuzz/harness.h"
+#include "training/weight_source.h"
+
+enum { MOST_LAYERS = 8, MOST_READ = 64 };
+
+static const char *const CONFIGS[] = {
+    "{`model_type`: `bert`, `hidden_size`: 2, `intermediate_size`: 2, `num_attention_heads`: 1, "
+    "`num_hidden_layers`: 1, `vocab_size`: 3, `max_position_embeddings`: 4, `pad_token_id`: 0, "
+    "`architectures`: [`BertModel`], `id2label`: {`0`: `no`, `1`: `yes`}}",
+    "{`model_type`: `t5`, `d_model`: 2, `d_ff`: 2, `d_kv`: 2, `num_heads`: 1, `num_layers`: 1, "
+    "`vocab_size`: 3, `relative_attention_num_buckets`: 4, `feed_forward_proj`: `gated-gelu`}",
+    "{`model_type`: `distilbert`, `dim`: 2, `hidden_dim`: 2, `n_heads`: 2, `n_layers`: 1, "
+    "`vocab_size`: 3, `max_position_embeddings`: 4, `num_labels`: 1, `dropout`: 0.5}",
+};
+
+static void put_config(const char *config) {
+    seed_put_text("\n@@config.json\n");
+    seed_put_text(config);
+}
+
+/* Adds a model.safetensors that suits the config in the seed so far. */
+static void put_weights(void) {
+    seed_unpack("in");
+    ModelFolder *folder = model_folder_open("in", NULL, &fuzz_error);
+    MUST(folder);
+    Model *model = model_new(&folder->architecture, TASK_QA, DTYPE_F32, 0, &fuzz_error);
+    SafetensorsWriter writer;
+    MUST(model &&
+         safetensors_begin(&writer, "weights", model->spans, model->span_count, &fuzz_error));
+    while (writer.left > 0)
+        safetensors_put(&writer, &(float){1}, 1);
+    MUST(safetensors_commit(&writer, &fuzz_error));
+    seed_put_text("\n@@model.safetensors\n");
+    seed_put_file("weights");
+    model_free(model);
+    model_folder_close(folder);
+}
+
+static void put_shard(const char *start, const char *header) {
+    const uint64_t length = strlen(header);
+    seed_put_text(start);
+    seed_put((Slice){(const char *)&length, sizeof length});
+    seed_put_text(header);
+    seed_put_text("twelve bytes");
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+    fuzz_start();
+    for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
+        put_config(CONFIGS[i]);
+        put_weights();
+        seed_end();
+    }
+    put_config(CONFIGS[1]);
+    seed_put_text("\n@@model.safetensors.index.json\n"
+                  "{`weight_map`: {`shared.weight`: `a`, `lm_head.weight`: `b`}}");
+    put_shard("\n@@a\n", "{`shared.weight`: {`dtype`: `F16`, `shape`: [3, 2], "
+                         "`data_offsets`: [0, 12]}, `__metadata__`: {`format`: `pt`}}");
+    put_shard("\n@@b\n",
+              "{`lm_head.weight`: {`dtype`: `BF16`, `shape`: [3, 2], `data_offsets`: "
+              "[0, 12]}, `n`: {`dtype`: `I64`, `shape`: [0], `data_offsets`: [12, 12]}}");
+    seed_end();
+    return 0;
+}
+
+/* A tensor that lay outside its file would fail to read. */
+static void read_ends(const StoredTensor *tensor) {
+    const int64_t count = min64(tensor->count, MOST_READ);
+    float *values = NEW(float, count);
+    MUST(safetensors_read(tensor, 0, count, values, &fuzz_error));
+    MUST(safetensors_read(tensor, tensor->count - count, count, values, &fuzz_error));
+    free(values);
+}
+
+static void load(const ModelFolder *folder, TaskKind task) {
+    Model *model = model_new(&folder->architecture, task, DTYPE_F32, 0, &fuzz_error);
+    if (!fuzz_accepted(model))
+        return;
+    ASSERT(model_parameters(model) > 0);
+    WeightSource *source = source_open(folder, model, (SourceOptions){0}, &fuzz_error);
+    for (int s = 0; fuzz_accepted(source) && s < model->span_count; s++)
+        for (int t = 0; t < model->spans[s].tensor_count; t++) {
+            const Tensor *tensor = &model->spans[s].tensors[t];
+            float last;
+            MUST(source_read(source, s, t, tensor->rows * tensor->columns - 1, 1, &last,
+                             &fuzz_error));
+        }
+    source_close(source);
+    model_free(model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const TaskKind TASKS[] = {TASK_QA, TASK_MLM, TASK_CLASSIFICATION};
+    fuzz_unpack("in", (Slice){(const char *)data, size});
+    ModelFolder *folder = model_folder_open("in", NULL, &fuzz_error);
+    if (!fuzz_accepted(folder))
+        return 0;
+    for (int64_t i = 0; folder->weights && i < folder->weights->count; i++)
+        if (folder->weights->tensors[i].readable)
+            read_ends(&folder->weights->tensors[i]);
+    if (folder->architecture.layers + folder->architecture.decoder_layers <= MOST_LAYERS)
+        load(folder, TASKS[size % COUNT_OF(TASKS)]);
+    model_folder_close(folder);
+    return 0;
+}

@@ -1,0 +1,83 @@
+/* A folder of tokenizer files in any format; then encoding, decoding and saving. */
+#include "base/containers.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "data/tokenizer.h"
+#include "tests/fuzz/harness.h"
+#include "tests/fuzz/vocabularies.h"
+
+static const char TEXT[] = "\n@@text\nab  Café A\u0301 a's [MASK]<mask> </s>new\u200b中 😀\r\n▁b ";
+
+/* Ends a seed, and makes another of the tokenizer.json that it is saved as. */
+static void end_in_both_forms(void) {
+    seed_put_text(TEXT);
+    seed_unpack("in");
+    seed_end();
+    Tokenizer *tokenizer = tokenizer_load("in", &fuzz_error);
+    fuzz_empty("out");
+    MUST(tokenizer && tokenizer_save(tokenizer, "out", &fuzz_error));
+    tokenizer_free(tokenizer);
+    seed_put_folder("out");
+    seed_put_text(TEXT);
+    seed_end();
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+    fuzz_start();
+    seed_put_wordpiece();
+    seed_put_text("\n@@added_tokens.json\n{`new`: 12}\n@@special_tokens_map.json\n"
+                  "{`mask_token`: {`content`: `[MASK]`, `lstrip`: true, `single_word`: true}, "
+                  "`additional_special_tokens`: [`<mask>`]}");
+    end_in_both_forms();
+    seed_put_unigram("spiece.model");
+    end_in_both_forms();
+    seed_put_unigram("sentencepiece.bpe.model");
+    end_in_both_forms();
+    seed_put_bpe();
+    end_in_both_forms();
+    return 0;
+}
+
+static bool is_boundary(Slice text, size_t at) {
+    return at == text.length || (at < text.length && !is_continuation_byte(text.bytes[at]));
+}
+
+static void try_text(const Tokenizer *tokenizer, Slice text) {
+    const int32_t size = tokenizer_vocabulary(tokenizer)->size;
+    Token *tokens = NULL;
+    int32_t *ids = NULL;
+    tokenizer_encode(tokenizer, text.bytes, text.length, &tokens);
+    for (int64_t i = 0; i < arrlen(tokens); i++) {
+        Token token = tokens[i];
+        ASSERT(token.id >= 0 && token.id < size && token.begin <= token.end);
+        ASSERT(is_boundary(text, token.begin) && is_boundary(text, token.end));
+        arrput(ids, token.id);
+    }
+    for (int32_t id = -1; id <= min64(size, 32); id++)
+        arrput(ids, id);
+    char *decoded = tokenizer_decode(tokenizer, ids, arrlen(ids));
+    ASSERT(utf8_valid_length(decoded, strlen(decoded)) == strlen(decoded));
+    free(decoded);
+    arrfree(ids);
+    arrfree(tokens);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    enum { MOST_SAVED = 1000 }; /* one high id makes a vocabulary of gaps that is slow to write */
+    fuzz_unpack("in", (Slice){(const char *)data, size});
+    Tokenizer *tokenizer = tokenizer_load("in", &fuzz_error);
+    if (!fuzz_accepted(tokenizer))
+        return 0;
+    Mapping file;
+    if (file_map("in/text", &file, &fuzz_error)) {
+        const char *text = (const char *)file.bytes;
+        try_text(tokenizer, (Slice){text, utf8_valid_length(text, (size_t)file.size)});
+        file_unmap(&file);
+    }
+    if (tokenizer_vocabulary(tokenizer)->size <= MOST_SAVED) {
+        fuzz_empty("out");
+        MUST(tokenizer_save(tokenizer, "out", &fuzz_error));
+    }
+    tokenizer_free(tokenizer);
+    return 0;
+}
