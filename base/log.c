@@ -37,7 +37,8 @@ static void escape_controls(char *to, const char *text) {
 }
 
 /* A failure to write to standard error has nowhere to be reported. */
-static void emit(const char *prefix, bool live, const char *format, va_list args) {
+__attribute__((format(printf, 3, 0))) static void emit(const char *prefix, bool live,
+                                                       const char *format, va_list args) {
     char text[LINE_BYTES], safe[4 * LINE_BYTES];
     (void)vsnprintf(text, sizeof text, format, args);
     if (live && strlen(text) >= terminal_columns())
