@@ -13,27 +13,33 @@ static void emit(JsonWriter *out, const char *text, size_t length) {
     (void)fwrite(text, 1, length, out->stream);
 }
 
-static void emit_escape(JsonWriter *out, unsigned char byte) {
+static void emit_escape(JsonWriter *out, unsigned code) {
     static const char meanings[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
-    const char *meaning = memchr(meanings, byte, strlen(meanings));
+    const char *meaning = code < 0x80 ? memchr(meanings, (int)code, strlen(meanings)) : NULL;
     if (meaning)
         (void)fprintf(out->stream, "\\%c", letters[meaning - meanings]);
     else
-        (void)fprintf(out->stream, "\\u%04x", byte < 0x80 ? byte : 0xfffd);
+        (void)fprintf(out->stream, "\\u%04x", code);
 }
 
-/* A byte that is not UTF-8, as a file's name may hold, becomes U+FFFD. */
+/* A byte that is not UTF-8, as a file's name may hold, becomes U+FFFD. Every control character is
+ * escaped, even where JSON does not ask for it, as the stream may be a terminal. */
 static void emit_string(JsonWriter *out, const char *text, size_t length) {
     emit(out, "\"", 1);
     size_t written = 0, valid = utf8_valid_length(text, length);
     for (size_t i = 0; i < length; i++) {
-        unsigned char byte = (unsigned char)text[i];
-        if (i == valid)
+        size_t start = i;
+        unsigned code = (unsigned char)text[i];
+        if (i == valid) {
             valid += 1 + utf8_valid_length(text + i + 1, length - i - 1);
-        else if (byte >= ' ' && byte != '"' && byte != '\\' && byte != 0x7f)
+            code = 0xfffd;
+        } else if (code == 0xc2 && (unsigned char)text[i + 1] < 0xa0) { /* U+0080 to U+009F */
+            code = (unsigned char)text[++i];
+        } else if (code >= ' ' && code != '"' && code != '\\' && code != 0x7f) {
             continue;
-        emit(out, text + written, i - written);
-        emit_escape(out, byte);
+        }
+        emit(out, text + written, start - written);
+        emit_escape(out, code);
         written = i + 1;
     }
     emit(out, text + written, length - written);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <utf8proc.h>
 
 #include "base/containers.h"
 #include "base/json_writer.h"
@@ -90,6 +91,29 @@ static void put_shortlist(JsonWriter *out, const char *id, const Dataset *datase
     arrfree(text);
 }
 
+/* Whether a spreadsheet would take `cell` for a formula, or a reader for the start of a quote. */
+static bool needs_apostrophe(Slice cell) {
+    double number;
+    cell = slice_trim(cell);
+    if (cell.length == 0 || slice_to_number(cell, &number))
+        return false;
+    return cell.bytes[0] == '"' ||
+           (cell.length > 1 && slice_skip(cell, "=+-@").length < cell.length);
+}
+
+/* A space stands for each control character, and for all else that some reader ends a line at. */
+static void put_on_one_line(Slice text, FILE *stream) {
+    while (text.length > 0) {
+        const char *start = text.bytes;
+        utf8proc_category_t kind = utf8proc_category(slice_take(&text));
+        if (kind == UTF8PROC_CATEGORY_CC || kind == UTF8PROC_CATEGORY_ZL ||
+            kind == UTF8PROC_CATEGORY_ZP)
+            (void)fputc(' ', stream);
+        else
+            (void)fwrite(start, 1, (size_t)(text.bytes - start), stream);
+    }
+}
+
 /* Failures show when the draft is committed. */
 static void put_line(JsonWriter *out, const char *id, const Dataset *dataset,
                      const Prediction *prediction) {
@@ -98,9 +122,10 @@ static void put_line(JsonWriter *out, const char *id, const Dataset *dataset,
                       prediction->example == 0 ? "index\tprediction\n" : "", prediction->example);
     if (dataset->info.regression)
         (void)fprintf(out->stream, "%.3f", prediction->value);
-    for (int64_t i = 0; i < arrlen(prediction->text); i++)
-        (void)fputc((unsigned char)prediction->text[i] < ' ' ? ' ' : prediction->text[i],
-                    out->stream);
+    Slice text = buffer_slice(prediction->text);
+    if (dataset->spec.task == TASK_CLASSIFICATION && needs_apostrophe(text))
+        (void)fputc('\'', out->stream);
+    put_on_one_line(text, out->stream);
     (void)fputc('\n', out->stream);
 }
 
