@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <utf8proc.h>
 
 #include "base/containers.h"
 #include "base/log.h"
@@ -18,10 +19,28 @@ static int by_value(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static Label *find(const Labels *labels, Slice text) {
+typedef int Order(const void *a, const void *b);
+
+/* Sorts, and keeps the first of each run that `alike` finds equal. */
+static void sort_distinct(Label **list, Order *order, Order *alike) {
+    Label *items = *list;
+    if (arrlen(items) == 0)
+        return;
+    qsort(items, arrlenu(items), sizeof *items, order);
+    size_t distinct = 1;
+    for (size_t i = 1; i < arrlenu(items); i++)
+        if (alike(&items[i], &items[distinct - 1]) != 0)
+            items[distinct++] = items[i];
+    arrsetlen(*list, distinct);
+}
+
+static Label *search(Label *list, Slice text, Order *order) {
     Label key = {.text = text};
-    return labels->found ? bsearch(&key, labels->found, arrlenu(labels->found), sizeof key, by_text)
-                         : NULL;
+    return list ? bsearch(&key, list, arrlenu(list), sizeof key, order) : NULL;
+}
+
+static Label *find(const Labels *labels, Slice text) {
+    return search(labels->found, text, by_text);
 }
 
 static void gather(Labels *labels, const TokenFile *file) {
@@ -32,14 +51,7 @@ static void gather(Labels *labels, const TokenFile *file) {
             arrput(labels->found, ((Label){list_first(record.answers), record.id, -1}));
         labels->complete &= record.answered;
     }
-    if (!labels->found)
-        return;
-    qsort(labels->found, arrlenu(labels->found), sizeof(Label), by_text);
-    size_t distinct = 1;
-    for (size_t i = 1; i < arrlenu(labels->found); i++)
-        if (by_text(&labels->found[i], &labels->found[distinct - 1]) != 0)
-            labels->found[distinct++] = labels->found[i];
-    arrsetlen(labels->found, distinct);
+    sort_distinct(&labels->found, by_text, by_text);
 }
 
 static bool to_value(Slice text, double *value) {
@@ -53,9 +65,16 @@ static int32_t class_number(Slice text, int64_t count) {
     return fits && value == floor(value) ? (int32_t)value : -1;
 }
 
+static bool has_decimal_comma(Slice text) {
+    Slice rest = slice_skip(text, "+-0123456789");
+    return rest.length < text.length && rest.length > 1 && rest.bytes[0] == ',' &&
+           slice_skip(slice_between(rest, 1, rest.length), "0123456789").length == 0;
+}
+
 /* An example of each sort of label, or NULL where there is none. */
 typedef struct {
     const Label *word, *number, *fraction;
+    const Label *comma; /* a word such as "2,5" */
 } Sorts;
 
 static Sorts sorts_of(const Labels *labels) {
@@ -66,6 +85,8 @@ static Sorts sorts_of(const Labels *labels) {
         *(is_number ? &sorts.number : &sorts.word) = &labels->found[i];
         if (is_number && value != floor(value))
             sorts.fraction = &labels->found[i];
+        if (has_decimal_comma(labels->found[i].text))
+            sorts.comma = &labels->found[i];
     }
     return sorts;
 }
@@ -74,6 +95,24 @@ static void clear_names(Labels *labels) {
     for (int64_t i = 0; i < arrlen(labels->names); i++)
         free(labels->names[i]);
     arrsetlen(labels->names, 0);
+}
+
+static int by_name(const void *a, const void *b) {
+    return name_compare(((const Label *)a)->text, ((const Label *)b)->text);
+}
+
+static int by_name_then_class(const void *a, const void *b) {
+    int order = by_name(a, b);
+    return order ? order : ((const Label *)a)->class_index - ((const Label *)b)->class_index;
+}
+
+/* Of each set of names that match, the first; sorted by_name. */
+static Label *distinct_classes(char **names) {
+    Label *classes = NULL;
+    for (int32_t c = 0; c < arrlen(names); c++)
+        arrput(classes, ((Label){.text = slice_trim(slice_of(names[c])), .class_index = c}));
+    sort_distinct(&classes, by_name_then_class, by_name);
+    return classes;
 }
 
 /* Gives each label its class among `names`. Returns a label that has none, or NULL. */
@@ -87,15 +126,17 @@ static const Label *match(Labels *labels) {
         if (label && label->class_index < 0)
             label->class_index = c;
     }
-    for (int64_t i = 0; i < arrlen(labels->found); i++) {
+    Label *classes = distinct_classes(labels->names), *unknown = NULL;
+    for (int64_t i = 0; i < arrlen(labels->found) && !unknown; i++) {
         Label *label = &labels->found[i];
-        for (int32_t c = 0; c < count && label->class_index < 0; c++)
-            if (same_name(label->text, labels->names[c]))
-                label->class_index = c;
-        if (label->class_index < 0)
-            return label;
+        const Label *alike = label->class_index < 0 ? search(classes, label->text, by_name) : label;
+        if (alike)
+            label->class_index = alike->class_index;
+        else
+            unknown = label;
     }
-    return NULL;
+    arrfree(classes);
+    return unknown;
 }
 
 /* Hugging Face calls the classes of a model that has none LABEL_0, LABEL_1, ... */
@@ -159,6 +200,38 @@ static void note_classes(const Labels *labels) {
     arrfree(text);
 }
 
+/* A name without its letter case, its Unicode form or a closing full stop. The caller frees it. */
+static char *plain_spelling(const char *name) {
+    char *plain = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
+    if (!plain)
+        return xstrdup(name);
+    size_t length = strlen(plain);
+    if (length > 1 && plain[length - 1] == '.')
+        plain[length - 1] = '\0';
+    return plain;
+}
+
+/* "Yes" and "yes." are more often slips than classes, but only the user can tell. */
+static void warn_of_twins(char **names) {
+    Label *plain = NULL;
+    for (int32_t c = 0; c < arrlen(names); c++)
+        arrput(plain, ((Label){.text = slice_of(plain_spelling(names[c])), .class_index = c}));
+    if (!plain)
+        return;
+    qsort(plain, arrlenu(plain), sizeof *plain, by_name_then_class);
+    int64_t i = 1;
+    while (i < arrlen(plain) && by_name(&plain[i - 1], &plain[i]) != 0)
+        i++;
+    if (i < arrlen(plain))
+        log_warning(
+            "\"%.*s\" and \"%.*s\" are taken as two classes; if they are one, spell them alike",
+            SLICE_ARG(slice_of(names[plain[i - 1].class_index])),
+            SLICE_ARG(slice_of(names[plain[i].class_index])));
+    for (i = 0; i < arrlen(plain); i++)
+        free((void *)plain[i].text.bytes);
+    arrfree(plain);
+}
+
 static bool settle_classes(Labels *labels, const DataSpec *spec, Split split, const Labels *train,
                            Error *error) {
     if (arrlen(labels->found) > MOST_CLASSES)
@@ -177,8 +250,10 @@ static bool settle_classes(Labels *labels, const DataSpec *spec, Split split, co
                       train || split == SPLIT_TRAIN ? "training file" : "model", labels->names[0],
                       labels->names[1], arrlen(labels->names) > 2 ? ", ..." : "");
     labels->complete &= !unknown;
-    if (split == SPLIT_TRAIN)
+    if (split == SPLIT_TRAIN) {
         note_classes(labels);
+        warn_of_twins(labels->names);
+    }
     return true;
 }
 
@@ -193,9 +268,14 @@ bool labels_settle(Labels *labels, const TokenFile *file, const DataSpec *spec, 
         labels->regression = spec->options.regression == REGRESSION_YES;
     else
         labels->regression = sorts.fraction || (spec->label_count == 1 && !sorts.word);
+    bool inferred = split == SPLIT_TRAIN && spec->options.regression == REGRESSION_INFER;
+    if (sorts.comma && inferred)
+        return reject(error,
+                      "example %.*s: the label \"%.*s\" may be a number or a class; write numbers "
+                      "with a decimal point, or set do_regression to false",
+                      SLICE_ARG(sorts.comma->id), SLICE_ARG(sorts.comma->text));
     /* A word among numbers is more often a spoilt cell, such as "n/a", than a class. */
-    bool doubtful =
-        split == SPLIT_TRAIN && sorts.number && spec->options.regression == REGRESSION_INFER;
+    bool doubtful = inferred && sorts.number;
     if (sorts.word && split != SPLIT_TEST && (labels->regression || doubtful))
         return reject(error,
                       "example %.*s: the label \"%.*s\" is not a number; correct it, or set "

@@ -145,7 +145,7 @@ char *columns_describe(const Table *table) {
     if (table->plain.reader)
         return xstrdup("it is plain text, with no header that names columns");
     char *text = NULL;
-    buffer_append(&text, slice_of(table->row.paragraph ? "\"context\"" : ""));
+    buffer_append(&text, slice_of(table->row.context ? "\"context\"" : ""));
     JSON_EACH(field, table->row.fields) {
         if (arrlen(text) > 1000) {
             buffer_append(&text, slice_of(", ..."));
@@ -202,7 +202,7 @@ bool columns_find(const Table *table, const DataOptions *options, TaskKind task,
             (count == 1 || name == role_of(task, i)->names[0]))
             *slots[i] = copy(name);
     }
-    if (task == TASK_QA && !columns->answer && (row->paragraph || row_get(row, "is_impossible")))
+    if (task == TASK_QA && !columns->answer && (row->context || row_get(row, "is_impossible")))
         columns->answer = copy("answers");
     else if (columns->answer && !needs_answer && !row_get(row, columns->answer)) {
         free(columns->answer);

@@ -21,6 +21,7 @@ struct Delimited {
     bool quoting; /* a cell that starts with a quote is a quoted cell */
     Tally *tally;
     Cells header, cells;
+    Cells names;  /* the header's, trimmed once rather than at each look-up */
     int64_t line; /* where `cells` start */
     Json object, *fields;
 };
@@ -28,6 +29,11 @@ struct Delimited {
 static Slice cell_at(const Cells *cells, int64_t i) {
     return slice_between(buffer_slice(cells->text), i > 0 ? cells->ends[i - 1] + 1 : 0,
                          cells->ends[i]);
+}
+
+static void end_cell(Cells *cells) {
+    arrput(cells->ends, arrlenu(cells->text));
+    arrput(cells->text, '\0');
 }
 
 static void cells_clear(Cells *cells) {
@@ -85,8 +91,7 @@ static RowState split_line(Slice line, int delimiter, bool quoting, bool in_quot
             buffer_append(&cells->text, (Slice){at, (size_t)((stop ? stop : end) - at)});
             at = stop ? stop : end;
         }
-        arrput(cells->ends, arrlenu(cells->text));
-        arrput(cells->text, '\0');
+        end_cell(cells);
         if (at == end || arrlen(cells->ends) > MOST_COLUMNS)
             return ROW_DONE;
     }
@@ -197,10 +202,15 @@ Delimited *delimited_open(const char *path, Layout layout, Tally *tally, Error *
         (Delimited){.path = path, .delimiter = layout.delimiter, .quoting = true, .tally = tally};
     if (layout.delimiter == '\t' || layout.delimiter < 0)
         reader->quoting = quotes_are_consistent(reader, layout.header_line);
-    if (read_header(reader, layout.header_line, tally, error))
-        return reader;
-    delimited_close(reader);
-    return NULL;
+    if (!read_header(reader, layout.header_line, tally, error)) {
+        delimited_close(reader);
+        return NULL;
+    }
+    for (int64_t i = 0; i < arrlen(reader->header.ends); i++) {
+        buffer_append(&reader->names.text, slice_trim(cell_at(&reader->header, i)));
+        end_cell(&reader->names);
+    }
+    return reader;
 }
 
 ReadResult delimited_next(Delimited *reader, Row *row, Error *error) {
@@ -223,7 +233,7 @@ ReadResult delimited_next(Delimited *reader, Row *row, Error *error) {
     int32_t line = (int32_t)min64(reader->line, INT32_MAX);
     arrsetlen(reader->fields, 0);
     for (int64_t i = 0; i < min64(arrlen(cells->ends), arrlen(header->ends)); i++) {
-        Slice name = cell_at(header, i), cell = cell_at(cells, i);
+        Slice name = cell_at(&reader->names, i), cell = cell_at(cells, i);
         arrput(reader->fields, ((Json){.type = JSON_STRING,
                                        .line = line,
                                        .key = name.bytes,
@@ -244,6 +254,7 @@ void delimited_close(Delimited *reader) {
         return;
     data_lines_close(&reader->lines);
     cells_free(&reader->header);
+    cells_free(&reader->names);
     cells_free(&reader->cells);
     arrfree(reader->fields);
     free(reader);

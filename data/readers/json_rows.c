@@ -20,11 +20,11 @@ static const Json *wrapped_records(const Json *object) {
     return inner->length == 0 ? data : json_is(inner->items, JSON_OBJECT) ? inner : NULL;
 }
 
-static bool add_row(JsonRows *reader, const Json *record, const Json *paragraph, Error *error) {
+static bool add_row(JsonRows *reader, const Json *record, const Json *context, Error *error) {
     if (!json_is(record, JSON_OBJECT))
         return reject(error, "%s:%d: a record must be an object with named fields, not %s",
                       reader->path, record->line, json_type_name(record));
-    arrput(reader->rows, ((Row){record, paragraph, record->line}));
+    arrput(reader->rows, ((Row){record, context, record->line}));
     return true;
 }
 
@@ -35,14 +35,14 @@ static bool need_array(const JsonRows *reader, const Json *value, Error *error) 
 }
 
 static bool add_paragraph(JsonRows *reader, const Json *paragraph, Error *error) {
-    const Json *questions = field_get(paragraph, "qas");
-    if (!questions || !field_get(paragraph, "context"))
+    const Json *questions = field_get(paragraph, "qas"), *context = field_get(paragraph, "context");
+    if (!questions || !context)
         return reject(error, "%s:%d: a paragraph needs \"context\" and \"qas\"", reader->path,
                       paragraph->line);
     if (!need_array(reader, questions, error))
         return false;
     JSON_EACH(question, questions)
-    if (!add_row(reader, question, paragraph, error))
+    if (!add_row(reader, question, context, error))
         return false;
     return true;
 }

@@ -189,7 +189,8 @@ static bool read_answer(Reader *reader, Record *record, Error *error) {
 static bool copy_row(Reader *reader, TokenWriter *writer, Error *error) {
     arrsetlen(reader->previous_id, 0);
     buffer_append(&reader->previous_id, buffer_slice(reader->id));
-    read_row_id(reader->table, "id", &reader->id);
+    if (!read_row_id(reader->table, "id", &reader->id, error))
+        return false;
     Record record = {.id = buffer_slice(reader->id)};
     if (!read_source(reader, &record.example, error) ||
         !read_types(reader, &record.example, error) || !read_answer(reader, &record, error))

@@ -9,15 +9,15 @@ static int32_t fold(int32_t code) {
     return code == ' ' || code == '-' ? '_' : utf8proc_tolower(code);
 }
 
-static bool names_match(Slice a, Slice b) {
-    while (a.length > 0 && b.length > 0)
-        if (fold(slice_take(&a)) != fold(slice_take(&b)))
-            return false;
-    return a.length == b.length;
+int name_compare(Slice a, Slice b) {
+    int order = 0;
+    for (a = slice_trim(a), b = slice_trim(b); order == 0 && a.length > 0 && b.length > 0;)
+        order = fold(slice_take(&a)) - fold(slice_take(&b));
+    return order ? order : (a.length > 0) - (b.length > 0);
 }
 
 bool same_name(Slice found, const char *name) {
-    return names_match(slice_trim(found), slice_trim(slice_of(name)));
+    return name_compare(found, slice_of(name)) == 0;
 }
 
 const Json *field_get(const Json *object, const char *name) {
@@ -31,8 +31,9 @@ const Json *field_get(const Json *object, const char *name) {
 }
 
 const Json *row_get(const Row *row, const char *name) {
-    bool shared = row->paragraph && strcmp(name, "context") == 0;
-    const Json *field = field_get(shared ? row->paragraph : row->fields, name);
+    if (row->context && strcmp(name, "context") == 0)
+        return row->context;
+    const Json *field = field_get(row->fields, name);
     return field ? field : field_get(json_get(row->fields, "translation"), name);
 }
 

@@ -5,13 +5,14 @@
 #include "data/slice.h"
 
 typedef struct {
-    const Json *fields;    /* an object; the cells of a CSV file are its strings */
-    const Json *paragraph; /* in nested SQuAD, the object that holds the context; else NULL */
+    const Json *fields;  /* an object; the cells of a CSV file are its strings */
+    const Json *context; /* in nested SQuAD, that of its paragraph; else NULL */
     int64_t line;
 } Row;
 
 /* Names match whatever their letter case and outer spaces, and "_" matches " " and "-". */
 bool same_name(Slice found, const char *name);
+int name_compare(Slice a, Slice b); /* an order in which names that match are equal */
 
 /* NULL when absent. The languages of {"translation": {"en": ..., "de": ...}} count as columns. */
 const Json *field_get(const Json *object, const char *name);

@@ -16,7 +16,8 @@ void samples_close(SampleReader *reader) {
     arrfree(reader->answers);
 }
 
-void read_row_id(const Table *table, const char *column, char **id) {
+bool read_row_id(const Table *table, const char *column, char **id, Error *error) {
+    enum { MOST_ID_BYTES = 4096 }; /* every window on a question repeats it */
     const Json *value = column ? row_get(&table->row, column) : NULL;
     Slice text;
     arrsetlen(*id, 0);
@@ -24,6 +25,12 @@ void read_row_id(const Table *table, const char *column, char **id) {
         buffer_append(id, table->delimited ? slice_trim(text) : text);
     else
         number_append(id, (double)table->number);
+    text = buffer_slice(*id);
+    return (text.length <= MOST_ID_BYTES && !memchr(text.bytes, '\0', text.length)) ||
+           table_reject(table, error,
+                        "\"%s\" must be at most 4,096 bytes, with no null character; shorten it, "
+                        "or remove the column",
+                        column);
 }
 
 static bool read_text(const SampleReader *reader, const char *column, Slice *text, Error *error) {
@@ -113,12 +120,13 @@ static bool add_answers(SampleReader *reader, const Json *answers, Sample *sampl
     const Json *texts = parallel ? field_get(answers, "text") : answers;
     if (!texts)
         return table_reject(reader->table, error, "\"%s\" has no \"text\"", reader->columns.answer);
+    const Json *starts = field_get(parallel ? answers : reader->table->row.fields, "answer_start");
     for (size_t i = 0; item_at(texts, i); i++) {
         const Json *item = item_at(texts, i);
         bool nested = json_is(item, JSON_OBJECT);
-        const Json *holder = nested ? item : parallel ? answers : reader->table->row.fields;
-        if (!add_answer(reader, nested ? field_get(item, "text") : item,
-                        item_at(field_get(holder, "answer_start"), nested ? 0 : i), sample, error))
+        const Json *start =
+            nested ? item_at(field_get(item, "answer_start"), 0) : item_at(starts, i);
+        if (!add_answer(reader, nested ? field_get(item, "text") : item, start, sample, error))
             return false;
     }
     return true;
@@ -160,9 +168,9 @@ static bool read_answers(SampleReader *reader, Sample *sample, Error *error) {
 static bool read_sample(SampleReader *reader, Sample *sample, Error *error) {
     const Columns *columns = &reader->columns;
     *sample = (Sample){.line = reader->table->row.line, .answer_start = -1};
-    read_row_id(reader->table, columns->id, &reader->id);
     arrsetlen(reader->answers, 0);
-    bool ok = read_text(reader, columns->first, &sample->first, error) &&
+    bool ok = read_row_id(reader->table, columns->id, &reader->id, error) &&
+              read_text(reader, columns->first, &sample->first, error) &&
               (!columns->second || read_text(reader, columns->second, &sample->second, error));
     if (ok && columns->answer)
         ok = (reader->task == TASK_QA ? read_answers : read_label_or_target)(reader, sample, error);

@@ -30,4 +30,4 @@ MUST_CHECK ReadResult samples_next(SampleReader *reader, Sample *sample, Error *
 void samples_close(SampleReader *reader);
 
 /* Sets a buffer to the id of the table's current row, which `column` holds if it is not NULL. */
-void read_row_id(const Table *table, const char *column, char **id);
+MUST_CHECK bool read_row_id(const Table *table, const char *column, char **id, Error *error);

@@ -18,20 +18,37 @@ static size_t find_code_point(Slice text, int64_t index, size_t *drift) {
     return at;
 }
 
+/* How far into `text` its first `answer` starts, or SIZE_MAX. */
+static size_t distance_forward(Slice text, Slice answer) {
+    const char *found = memmem(text.bytes, text.length, answer.bytes, answer.length);
+    return found ? (size_t)(found - text.bytes) : SIZE_MAX;
+}
+
+static char *reversed(Slice text) {
+    char *copy = xmalloc(text.length);
+    for (size_t i = 0; i < text.length; i++)
+        copy[i] = text.bytes[text.length - 1 - i];
+    return copy;
+}
+
+/* The same from the other end. Only memmem is linear on repetitive text, and it goes one way. */
+static size_t distance_backward(Slice text, Slice answer) {
+    char *in = reversed(text), *wanted = reversed(answer);
+    size_t distance = distance_forward((Slice){in, text.length}, (Slice){wanted, answer.length});
+    free(in);
+    free(wanted);
+    return distance;
+}
+
 /* The occurrence of `answer` that starts nearest to `at`, if one does within `reach`. */
 static const char *find_nearest(Slice context, Slice answer, size_t at, size_t reach) {
-    if (answer.length > context.length)
-        return NULL;
-    size_t last = context.length - answer.length;
-    for (size_t distance = 0; distance <= reach; distance++) {
-        size_t places[] = {at - distance,
-                           at + distance}; /* one before the start wraps past `last` */
-        for (int i = 0; i < COUNT_OF(places); i++)
-            if (places[i] <= last &&
-                memcmp(context.bytes + places[i], answer.bytes, answer.length) == 0)
-                return context.bytes + places[i];
-    }
-    return NULL;
+    size_t end = (size_t)min64((int64_t)(at + answer.length), (int64_t)context.length);
+    size_t gap = distance_backward(slice_between(context, 0, end), answer);
+    size_t back = gap == SIZE_MAX ? gap : at + answer.length - end + gap;
+    size_t ahead = distance_forward(slice_between(context, at, context.length), answer);
+    if (back <= ahead)
+        return back <= reach ? context.bytes + at - back : NULL;
+    return ahead <= reach ? context.bytes + at + ahead : NULL;
 }
 
 /* The first answer's place in the context, without the white space around it; NULL if not found. */
@@ -44,7 +61,8 @@ static Slice place_answer(Maker *maker, const Sample *sample) {
         return (Slice){first, answer.length};
     }
     size_t drift, at = find_code_point(context, sample->answer_start, &drift);
-    if (find_nearest(context, given, at, 0))
+    if (given.length <= context.length - at &&
+        slice_equal(slice_between(context, at, at + given.length), given))
         return (Slice){context.bytes + at + (answer.bytes - given.bytes), answer.length};
     bool beyond_end = sample->answer_start > (int64_t)(context.length + drift + NEAR_BYTES);
     const char *near = beyond_end ? NULL : find_nearest(context, answer, at, drift + NEAR_BYTES);

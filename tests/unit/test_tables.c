@@ -1,4 +1,6 @@
 /* Tables as people save them, their columns and their labels. */
+#include <string.h>
+
 #include "tests/support/data_rig.h"
 
 static const char *names_of(const Dataset *dataset) {
@@ -65,6 +67,7 @@ TEST(ambiguous_tables_are_refused_with_line_and_cause) {
         {"good,1\nbad,0\n", "its columns are \"good\", \"1\"; name one with text_column_names"},
         {"text,stars,year\ngood,1,2\n", "which column holds the label"},
         {"text,label,label\ngood,1,0\n", "two columns are named \"label\""},
+        {"text\tlabel\ngood\t4,5\nbad\t0,25\n", "\"0,25\" may be a number or a class"},
         {"text,label\ngood,1\nbad,1\n", "needs two different labels"},
         {"id,text,label\n7,good,1\n8,bad,#DIV/0!\n",
          "example 8: the label \"#DIV/0!\" is not a number"},
@@ -128,6 +131,21 @@ TEST(a_model_keeps_its_own_order_of_classes) {
     CHECK_INT(rig_example(rig_open(spec, SPLIT_VALIDATION, numbers), 0, 0).label, 1);
     CHECK_TEXT(names_of(rig_open(spec, SPLIT_TRAIN, others)), "x y z");
     CHECK_REJECTS(rig_try(spec, SPLIT_VALIDATION, others, NULL), "2 classes of the model");
+}
+
+TEST(classes_that_differ_only_in_spelling_get_a_warning) {
+    static const char *const twins[] = {"CAFÉ", "cafe\u0301", "ｃａｆé", "café."};
+    const DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    rig_open(spec, SPLIT_TRAIN, test_write("t.csv", "text,label\na,café\na,cafe\n"));
+    CHECK(!strstr(test_stderr(), "warning"));
+    for (int i = 0; i < COUNT_OF(twins); i++) {
+        test_write("t.csv", test_format("text,label\na,café\na,d\na,%s\n", twins[i]));
+        CHECK_INT(dataset_info(rig_open(spec, SPLIT_TRAIN, "t.csv"))->label_count, 3);
+        const bool first = strcmp(twins[i], "café") < 0;
+        CHECK_HOLDS(test_stderr(),
+                    test_format("\"%s\" and \"%s\" are taken as two classes",
+                                first ? twins[i] : "café", first ? "café" : twins[i]));
+    }
 }
 
 TEST(fractions_mean_regression) {
