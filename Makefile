@@ -137,8 +137,8 @@ $(BUILD)/%.cu.o: %.cu $(BUILD)/cards.stamp
 	@mkdir -p $(@D)
 	$(call say,NVCC,$<)$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c -o $@ $<
 
-# stb_ds hashes by shifting into the sign bit.
-$(BUILD)/base/containers.c.o: ALL_CFLAGS += -fno-sanitize=shift
+# stb_ds hashes by shifting into the sign bit, and keeps strings past the end of a short array.
+$(BUILD)/base/containers.c.o: ALL_CFLAGS += -fno-sanitize=shift,bounds
 
 $(BUILD)/sources.stamp: FORCE
 	$(call stamp,$(SOURCES))
@@ -152,4 +152,5 @@ $(BUILD)/ready:
 	    scripts/setup.sh --no-build
 	@mkdir -p $(@D) && touch $@
 
+include tests/fuzz/rules.mk
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
