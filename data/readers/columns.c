@@ -114,6 +114,7 @@ static bool is_taken(const Columns *columns, Slice name) {
 }
 
 bool is_known_column(const DataOptions *options, Slice name) {
+    name = slice_trim(name); /* once, not at each comparison */
     bool known = is_among(name, id_role.names);
     for (TaskKind task = TASK_QA; task <= TASK_CLASSIFICATION && !known; task++) {
         Columns named = named_columns(options, task);
