@@ -42,11 +42,15 @@ static bool is_boundary(Slice text, size_t at) {
     return at == text.length || (at < text.length && !is_continuation_byte(text.bytes[at]));
 }
 
-static void try_text(const Tokenizer *tokenizer, Slice text) {
-    const int32_t size = tokenizer_vocabulary(tokenizer)->size;
+static Token *encode(const Tokenizer *tokenizer, Slice text) {
     Token *tokens = NULL;
-    int32_t *ids = NULL;
     tokenizer_encode(tokenizer, text.bytes, text.length, &tokens);
+    return tokens;
+}
+
+static void assert_sound(const Tokenizer *tokenizer, Slice text, const Token *tokens) {
+    const int32_t size = tokenizer_vocabulary(tokenizer)->size;
+    int32_t *ids = NULL;
     for (int64_t i = 0; i < arrlen(tokens); i++) {
         Token token = tokens[i];
         ASSERT(token.id >= 0 && token.id < size && token.begin <= token.end);
@@ -59,7 +63,18 @@ static void try_text(const Tokenizer *tokenizer, Slice text) {
     ASSERT(utf8_valid_length(decoded, strlen(decoded)) == strlen(decoded));
     free(decoded);
     arrfree(ids);
-    arrfree(tokens);
+}
+
+static void assert_survives_saving(const Tokenizer *tokenizer, Slice text, const Token *tokens) {
+    fuzz_empty("out");
+    MUST(tokenizer_save(tokenizer, "out", &fuzz_error));
+    Tokenizer *saved = tokenizer_load("out", &fuzz_error);
+    MUST(saved);
+    Token *again = encode(saved, text);
+    ASSERT(arrlen(again) == arrlen(tokens));
+    ASSERT(!tokens || !again || memcmp(again, tokens, arrlenu(tokens) * sizeof *tokens) == 0);
+    arrfree(again);
+    tokenizer_free(saved);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -69,14 +84,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!fuzz_accepted(tokenizer))
         return 0;
     Mapping file;
-    if (file_map("in/text", &file, &fuzz_error)) {
-        const char *text = (const char *)file.bytes;
-        try_text(tokenizer, (Slice){text, utf8_valid_length(text, (size_t)file.size)});
+    if (file_map("in/text", &file, &(Error){0})) {
+        const char *bytes = (const char *)file.bytes;
+        const Slice text = {bytes, utf8_valid_length(bytes, (size_t)file.size)};
+        Token *tokens = encode(tokenizer, text);
+        assert_sound(tokenizer, text, tokens);
+        if (tokenizer_vocabulary(tokenizer)->size <= MOST_SAVED)
+            assert_survives_saving(tokenizer, text, tokens);
+        arrfree(tokens);
         file_unmap(&file);
-    }
-    if (tokenizer_vocabulary(tokenizer)->size <= MOST_SAVED) {
-        fuzz_empty("out");
-        MUST(tokenizer_save(tokenizer, "out", &fuzz_error));
     }
     tokenizer_free(tokenizer);
     return 0;
