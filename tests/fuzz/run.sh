@@ -9,7 +9,7 @@ for program in "$@"; do
     if [[ -n ${FUZZ_SECONDS:-} ]]; then
         corpus=$program.corpus limits=("-max_total_time=$FUZZ_SECONDS")
     else
-        corpus=$program.seeds limits=(-seed=1 "-runs=${FUZZ_RUNS:-3000}")
+        corpus=$program.seeds limits=(-seed=1 "-runs=${FUZZ_RUNS:-4000}")
         rm -rf "$corpus"
     fi
     mkdir -p "$corpus"
