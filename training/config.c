@@ -45,6 +45,7 @@ static Asked defaults(Settings *settings) {
                    .deterministic = true,
                    .seed = 42,
                    .save_model = true,
+                   .saves = {SAVE_STEPS, 500},
                    .shuffle = true,
                    .dropout = -1,
                    .scaler = scaler_defaults(),
@@ -238,6 +239,36 @@ static void resolve_actions(Asked *asked) {
                      (const char *[]){"do_train", "do_eval", "do_predict"}[split]);
 }
 
+static bool is_an_error_measure(const char *metric) {
+    return strstr(metric, "loss") || strstr(metric, "perplexity") || strstr(metric, "mse");
+}
+
+static bool resolve_saves(Asked *asked, Error *error) {
+    const Config *config = &asked->config;
+    SaveSettings *saves = &asked->config.saves;
+    if (!config->save_model && !given(asked, &saves->strategy) && !given(asked, &saves->steps))
+        saves->strategy = SAVE_NEVER;
+    if (saves->strategy == SAVE_STEPS && saves->steps == 0)
+        saves->strategy = SAVE_NEVER;
+    if (saves->strategy == SAVE_NEVER && saves->load_best)
+        saves->strategy = SAVE_BEST;
+
+    const Setting *compares = saves->load_best               ? given(asked, &saves->load_best)
+                              : saves->strategy == SAVE_BEST ? given(asked, &saves->strategy)
+                              : saves->patience              ? given(asked, &saves->patience)
+                                                             : NULL;
+    if (config->evaluation.unit == EVERY_NEVER) {
+        saves->metric = NULL;
+        return !compares || !config->do_train ||
+               reject(error, "%s needs evaluations to compare; add eval_strategy", compares->label);
+    }
+    if (compares && !saves->metric)
+        saves->metric = "loss";
+    if (saves->metric && !given(asked, &saves->greater_is_better))
+        saves->greater_is_better = !is_an_error_measure(saves->metric);
+    return true;
+}
+
 static bool resolve(Asked *asked, Error *error) {
     Config *config = &asked->config;
     config->task_given = given(asked, &config->task);
@@ -251,7 +282,7 @@ static bool resolve(Asked *asked, Error *error) {
     resolve_optimizer(asked);
     resolve_recompute(asked);
     return resolve_precision(asked, error) && resolve_schedule(asked, error) &&
-           resolve_offload(asked, error);
+           resolve_offload(asked, error) && resolve_saves(asked, error);
 }
 
 bool config_load(int argc, char *const *argv, Config *config, Error *error) {

@@ -20,6 +20,7 @@
 #include "training/loss_scaler.h"
 #include "training/memory_settings.h"
 #include "training/report_settings.h"
+#include "training/save_settings.h"
 #include "training/schedule.h"
 #include "zero/optimizer.h"
 
@@ -40,6 +41,7 @@ typedef struct {
     HubOptions hub;
     bool ignore_mismatched_sizes;
     const char *output_dir;
+    SaveSettings saves;
     bool overwrite_output_dir;
     bool save_model;
 

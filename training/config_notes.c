@@ -90,6 +90,12 @@ static const char *unmet(Need need, const Config *config) {
     case NEEDS_LOGGING_STEPS:
         return unless(config->logging.unit == EVERY_STEPS || config->logging.steps == 0,
                       "logging_strategy is not steps");
+    case NEEDS_SAVE_STEPS:
+        return unless(config->saves.strategy == SAVE_STEPS, "save_strategy is not steps");
+    case NEEDS_SAVES: return unless(config->saves.strategy != SAVE_NEVER, "save_strategy is no");
+    case NEEDS_METRIC: return unless(config->saves.metric, "no evaluations are compared");
+    case NEEDS_PATIENCE:
+        return unless(config->saves.patience, "there is no early_stopping_patience");
     case NEEDS_BETAS:
         if (!adam_like && rule != RULE_LION)
             return other_optimizer;

@@ -26,7 +26,6 @@ static const Range FRACTION = {0, BELOW_ONE, "a number from 0 to below 1", false
 static const Range PROBABILITY = {DBL_MIN, BELOW_ONE, "a number between 0 and 1", false};
 static const Range BYTES = {KIB, 0x1p62, "a size with a unit, such as \"7.25GiB\"", true};
 
-static const char FINAL_MODEL_ONLY[] = "Ballast writes only the final model";
 static const char STEPS_IN_LOG[] = "Ballast records each step, and its time, in log.jsonl";
 
 /* clang-format off */
@@ -355,18 +354,33 @@ const Key config_table[] = {
     ASK("zero_optimization.offload_param.pin_memory", pin_weights, "pin host buffers (true)",
         FOR(OFFLOAD)),
 
-    /* Saved runs, monitors, the hub */
-    IDLE_WHEN_ON("save_steps", FINAL_MODEL_ONLY),
-    IDLE_WHEN_ON("save_total_limit", FINAL_MODEL_ONLY),
-    IDLE_WHEN_ON("save_strategy", FINAL_MODEL_ONLY),
-    IDLE_WHEN_ON("save_only_model save_on_each_node ignore_data_skip metric_for_best_model "
-                 "greater_is_better restore_callback_states_from_checkpoint enable_jit_checkpoint "
-                 "checkpoint", FINAL_MODEL_ONLY),
-    REFUSE("resume_from_checkpoint", "Ballast writes only the final model; to train that further, "
-           "give it as model_name_or_path"),
-    REFUSE("load_best_model_at_end", "Ballast writes only the final model; set it to false"),
-    REFUSE("early_stopping_patience early_stopping_threshold",
-           "Ballast trains to the last step; set max_steps instead"),
+    /* Saved runs */
+    SET("save_strategy", saves.strategy,
+        "when to write a checkpoint (steps; no if save_model is false)",
+        CHOICES({"no", SAVE_NEVER}, {"steps", SAVE_STEPS}, {"epoch", SAVE_EPOCH},
+                {"best", SAVE_BEST})),
+    SET("save_steps", saves.steps, "steps between checkpoints, or a share of the run (500)",
+        IN(STEPS), FOR(SAVE_STEPS)),
+    SET("save_total_limit", saves.limit, "checkpoints to keep, or 0 for all (0)", IN(NATURAL)),
+    SET("save_only_model", saves.only_model,
+        "leave out the optimizer, so that a checkpoint cannot be resumed (false)", FOR(SAVES)),
+    SET("resume_from_checkpoint", saves.resume,
+        "a checkpoint's folder, or true for the newest good one in output_dir", IF_TRUE(true)),
+    SET("load_best_model_at_end", saves.load_best,
+        "end with the weights that evaluated best (false)"),
+    SET("metric_for_best_model", saves.metric, "what evaluations are compared by (loss)",
+        FOR(METRIC)),
+    SET("greater_is_better", saves.greater_is_better,
+        "for that metric (true, but for loss, perplexity and mse)", FOR(METRIC)),
+    SET("early_stopping_patience", saves.patience,
+        "stop after this many evaluations without a gain (never)", IN(NATURAL)),
+    SET("early_stopping_threshold", saves.threshold, "what a gain must exceed (0)",
+        IN(NOT_NEGATIVE), FOR(PATIENCE)),
+    IDLE_WHEN_ON("save_on_each_node ignore_data_skip restore_callback_states_from_checkpoint "
+                 "enable_jit_checkpoint checkpoint",
+                 "a checkpoint always holds the whole run, and a signal always writes one"),
+
+    /* Monitors, the hub */
     IDLE_WHEN_ON("wandb comet run_name project trackio_space_id trackio_bucket_id "
                  "trackio_static_space_id logging_first_step logging_nan_inf_filter "
                  "include_tokens_per_second include_num_input_tokens_seen",

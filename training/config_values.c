@@ -97,7 +97,7 @@ static Reading read_setting(const Setting *setting) {
     const Key *key = setting->key;
     const Json *value = &setting->value;
     const char *text = text_of(value);
-    Reading reading = {.means = MEANS_VALUE};
+    Reading reading = {.means = MEANS_VALUE, .text = key->type == VALUE_TEXT ? text : NULL};
     if (value->type == JSON_NULL || (key->type == VALUE_TEXT && text && !*text))
         return (Reading){.means = MEANS_DEFAULT};
     if (read_choice(value, key->choices, &reading))
@@ -110,10 +110,7 @@ static Reading read_setting(const Setting *setting) {
     case VALUE_BOOL: valid = read_bool(value, &reading); break;
     case VALUE_INT:
     case VALUE_REAL: valid = text && key->range && read_number(text, key, &reading); break;
-    case VALUE_TEXT:
-        valid = text && value->type != JSON_BOOL;
-        reading.text = text;
-        break;
+    case VALUE_TEXT: valid = text && value->type != JSON_BOOL; break;
     case VALUE_ENUM: break;
     }
     return valid ? reading : (Reading){.means = MEANS_INVALID};

@@ -311,9 +311,9 @@ TEST(features_that_are_off_pass_in_silence) {
 }
 
 TEST(idle_keys_share_a_line_for_each_reason) {
-    LOAD("{save_steps: 5, fp16: {hysteresis: 3}, save_total_limit: 1}", "");
+    LOAD("{group_by_length: true, fp16: {hysteresis: 3}, sortish_sampler: true}", "");
     CHECK_TEXT(test_stderr(),
-               "no effect: save_steps, save_total_limit: Ballast writes only the final model\n"
+               "no effect: group_by_length, sortish_sampler: no padding is computed\n"
                "no effect: fp16.hysteresis: fp16 is off\n");
 }
 
