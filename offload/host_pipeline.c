@@ -261,12 +261,23 @@ void host_optimizer_publish(HostOptimizer *host) {
             publish(host, span, side);
 }
 
+static bool visit_factors(const HostShard *held, int span, const Visitor *visitor, Error *error) {
+    if (!held->block_count)
+        return true;
+    const Range range = shard_range(&held->shard, ARRAY_FACTORS);
+    const Piece piece = {span, range, DTYPE_F32, held->factors + range.first};
+    return visitor->visit(visitor->context, &piece, error);
+}
+
 bool host_optimizer_visit(HostOptimizer *host, int span, const Visitor *visitor, Error *error) {
     Window *const windows[] = {[ARRAY_MASTER] = &host->updater.master,
                                [ARRAY_MOMENT_1] = &host->updater.moments[0],
                                [ARRAY_MOMENT_2] = &host->updater.moments[1],
+                               [ARRAY_DELAYED] = &host->updater.weights,
                                [ARRAY_WEIGHTS] = &host->updater.weights};
     drain(host);
+    if (visitor->array == ARRAY_FACTORS)
+        return visit_factors(&host->shards[span], span, visitor, error);
     Sweep sweep = sweep_of(host, span, host->side);
     SweepArray *array = &sweep.arrays[0];
     *array = (SweepArray){windows[visitor->array], !visitor->fills, visitor->fills, NULL};

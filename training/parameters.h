@@ -49,7 +49,8 @@ int64_t parameters_traffic(const Parameters *parameters, const Setup *setup);
 /* These wait for all queued work. */
 
 /* Reads or fills this rank's shards of an array, span by span. After filling the master weights,
- * call parameters_publish. A run that does not train has only ARRAY_WEIGHTS. */
+ * call parameters_publish, and only then fill ARRAY_DELAYED. A run that does not train has only
+ * ARRAY_WEIGHTS. */
 MUST_CHECK bool parameters_visit(Parameters *parameters, const Visitor *visitor, Error *error);
 
 /* Reads a whole array in order on rank 0. The other ranks send it their shards. */

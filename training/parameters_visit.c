@@ -2,16 +2,31 @@
 #include "base/alloc.h"
 #include "training/parameters_state.h"
 
+/* Where this rank's `range` of an array starts. */
+static void *array_on_device(const Parameters *parameters, int span, StateArray array,
+                             Range range) {
+    const Home *home = &parameters->homes[span];
+    if (array == ARRAY_WEIGHTS)
+        return own_part(parameters, home, home->resident);
+    float *values = device_optimizer_array(parameters->device_optimizer, span,
+                                           array == ARRAY_DELAYED ? ARRAY_MASTER : array);
+    return array == ARRAY_FACTORS ? values + range.first : values;
+}
+
+static Range range_of(const Parameters *parameters, int span, int rank, StateArray array) {
+    const Shard shard = partition_shard(parameters->partition, span, rank);
+    return shard_range(&shard, array);
+}
+
 static bool visit_on_device(Parameters *parameters, int span, const Visitor *visitor,
                             Error *error) {
     Device *device = parameters->device;
-    const Home *home = &parameters->homes[span];
-    const Range shard = home->shard.range;
-    const bool weights = visitor->array == ARRAY_WEIGHTS;
-    const DType type = weights ? parameters->type : DTYPE_F32;
-    void *array = weights
-                      ? own_part(parameters, home, home->resident)
-                      : device_optimizer_array(parameters->device_optimizer, span, visitor->array);
+    const Range shard = range_of(parameters, span, parameters->ranks->rank, visitor->array);
+    /* An update on the device is never delayed, so its weights follow from its master weights. */
+    if (!shard.count || (visitor->array == ARRAY_DELAYED && visitor->fills))
+        return true;
+    const DType type = visitor->array == ARRAY_WEIGHTS ? parameters->type : DTYPE_F32;
+    void *array = array_on_device(parameters, span, visitor->array, shard);
 
     const int64_t step = parameters->staging_bytes / dtype_size(type);
     for (int64_t done = 0; done < shard.count; done += step) {
@@ -40,8 +55,10 @@ bool parameters_visit(Parameters *parameters, const Visitor *visitor, Error *err
     bool ok = true;
     for (int span = 0; span < parameters->count && ok; span++)
         ok = visit_span(parameters, span, visitor, error);
-    if (visitor->fills)
+    if (visitor->fills) {
+        device_finish(parameters->device); /* the last piece has left the staging buffer */
         weights_mark_stale(parameters);
+    }
     return ok;
 }
 
@@ -70,11 +87,14 @@ static bool receive_shard(Ranks *ranks, int owner, int span, Range shard, const 
     return ok;
 }
 
-static int owner_at(const SpanCut *cut, int64_t element) {
-    int owner = 0;
-    while (cut->ranges[owner].first != element || !cut->ranges[owner].count)
-        owner++;
-    return owner;
+/* The rank whose part of the array starts at `element`; -1 at the array's end. */
+static int owner_at(const Parameters *parameters, int span, StateArray array, int64_t element) {
+    for (int owner = 0; owner < parameters->partition->owners; owner++) {
+        const Range range = range_of(parameters, span, owner, array);
+        if (range.first == element && range.count)
+            return owner;
+    }
+    return -1;
 }
 
 bool parameters_gather(Parameters *parameters, const Visitor *visitor, Error *error) {
@@ -85,12 +105,12 @@ bool parameters_gather(Parameters *parameters, const Visitor *visitor, Error *er
                                 error);
     bool ok = true;
     for (int span = 0; span < parameters->count; span++) {
-        const SpanCut *cut = &parameters->partition->cuts[span];
-        for (int64_t at = 0; at < parameters->homes[span].shard.span->count;) {
-            const int owner = owner_at(cut, at);
-            ok = owner ? receive_shard(ranks, owner, span, cut->ranges[owner], visitor, ok, error)
+        int64_t at = 0;
+        for (int owner; (owner = owner_at(parameters, span, visitor->array, at)) >= 0;) {
+            const Range range = range_of(parameters, span, owner, visitor->array);
+            ok = owner ? receive_shard(ranks, owner, span, range, visitor, ok, error)
                        : ok && visit_span(parameters, span, visitor, error);
-            at += cut->ranges[owner].count;
+            at += range.count;
         }
     }
     return ok;

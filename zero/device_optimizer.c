@@ -135,5 +135,7 @@ void device_optimizer_update(DeviceOptimizer *optimizer, const Rule *rule, const
 
 float *device_optimizer_array(const DeviceOptimizer *optimizer, int span, StateArray array) {
     const Held *held = &optimizer->held[span];
+    if (array == ARRAY_FACTORS)
+        return held->factors;
     return array == ARRAY_MASTER ? held->master : held->moments[array - ARRAY_MOMENT_1];
 }

@@ -24,5 +24,5 @@ void device_optimizer_collect(DeviceOptimizer *optimizer, int span, const void *
 
 void device_optimizer_update(DeviceOptimizer *optimizer, const Rule *rule, const Verdict *verdict);
 
-/* The shard's part of an fp32 array. */
+/* The shard's part of the master weights or a moment, or the whole span's factors. */
 float *device_optimizer_array(const DeviceOptimizer *optimizer, int span, StateArray array);

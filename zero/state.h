@@ -19,7 +19,23 @@ typedef struct {
     bool first, last;
 } Turn;
 
-typedef enum { ARRAY_MASTER, ARRAY_MOMENT_1, ARRAY_MOMENT_2, ARRAY_WEIGHTS } StateArray;
+typedef enum {
+    ARRAY_MASTER,
+    ARRAY_MOMENT_1,
+    ARRAY_MOMENT_2,
+    ARRAY_FACTORS, /* Adafactor's; its ranges are of the span's factors, not of its elements */
+    ARRAY_DELAYED, /* under a delay, the weights that the next step will use */
+    ARRAY_WEIGHTS,
+} StateArray;
+
+/* The part of an array that goes with a shard, whose chunks are in host memory. */
+static inline Range shard_range(const Shard *shard, StateArray array) {
+    if (array != ARRAY_FACTORS || !shard->run.count)
+        return shard->range;
+    const Chunk *first = shard->run.chunks, *last = first + shard->run.count - 1;
+    const int64_t end = last->tensor.factors + last->tensor.rows + last->tensor.columns;
+    return (Range){first->tensor.factors, end - first->tensor.factors};
+}
 
 /* A stretch of one array of one span, gaps included, in host memory for the length of a visit. */
 typedef struct {
