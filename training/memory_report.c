@@ -199,6 +199,8 @@ void report_json(const Plan *plan, const Measured *measured, FILE *stream) {
     put_settings(&out, &plan->setup);
     put_advice(&out, plan);
     report_ranks_json(plan, measured ? measured->ranks : NULL, &out);
+    if (measured && measured->checkpoint_copy)
+        json_put_int(&out, "checkpoint_copy", measured->checkpoint_copy);
     if (measured && measured->driver.at_end) {
         json_begin_object(&out, "driver");
         json_put_int(&out, "at_start", measured->driver.at_start);
