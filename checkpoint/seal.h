@@ -1,0 +1,31 @@
+/* A checkpoint's state.json: its format, a checksum of itself and of every file beside it, and
+ * whatever the trainer adds. docs/checkpoints.md gives the format. */
+#pragma once
+
+#include "base/json_writer.h"
+
+enum { CHECKPOINT_FORMAT = 1 };
+
+/* Adds members to the object that is open. */
+typedef void SealFn(JsonWriter *out, const void *context);
+
+/* Seals the files that `folder` holds now. */
+MUST_CHECK bool seal_write(const char *folder, int64_t serial, SealFn *put, const void *context,
+                           Error *error);
+
+/* Owns `root`. */
+typedef struct {
+    Json *root;
+    int64_t format;
+    int64_t serial; /* rises with each checkpoint that is written to one output_dir */
+} Seal;
+
+/* Checks only state.json itself, which may be of a later format. On failure there is nothing to
+ * free. */
+MUST_CHECK bool seal_read(const char *folder, Seal *seal, Error *error);
+void seal_free(Seal *seal); /* takes zeros */
+
+/* Reads every sealed file to its end. */
+MUST_CHECK bool seal_verify(const Seal *seal, const char *folder, Error *error);
+
+bool seal_lists(const Seal *seal, const char *name);
