@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/folder.h"
 
 static const double LIVE_SECONDS = 0.1; /* between redraws */
 static const double QUIET_SECONDS = 30; /* the longest without a plain line */
@@ -135,4 +137,18 @@ bool journal_evaluation(Journal *journal, int64_t step, const Results *results, 
     json_put_int(&out, "step", step);
     results_put(results, &out);
     return end_line(journal, &out, error);
+}
+
+int64_t journal_bytes(const Journal *journal) {
+    return journal->file ? max64(ftello(journal->file), 0) : 0;
+}
+
+bool journal_copy(const char *from, int64_t bytes, const char *to, Error *error) {
+    Mapping log;
+    if (!file_map(path_in(from, "log.jsonl").text, &log, error))
+        return false;
+    const bool ok =
+        file_write(path_in(to, "log.jsonl").text, log.bytes, (size_t)min64(bytes, log.size), error);
+    file_unmap(&log);
+    return ok;
 }

@@ -32,3 +32,10 @@ MUST_CHECK bool journal_close(Journal *journal, Error *error);
 MUST_CHECK bool journal_step(Journal *journal, const StepRecord *record, Error *error);
 MUST_CHECK bool journal_evaluation(Journal *journal, int64_t step, const Results *results,
                                    Error *error);
+
+/* The length of the log so far. */
+int64_t journal_bytes(const Journal *journal);
+
+/* Copies the first `bytes` of one folder's log to another, or all of it for INT64_MAX. Safe while
+ * the journal is being written. */
+MUST_CHECK bool journal_copy(const char *from, int64_t bytes, const char *to, Error *error);

@@ -7,39 +7,29 @@
 #include "base/machine.h"
 #include "training/commands.h"
 #include "training/evaluate.h"
-#include "training/memory_report.h"
 #include "training/model_io.h"
 #include "training/monitors.h"
+#include "training/run.h"
 #include "training/team.h"
-#include "training/trainer.h"
 
-/* Owns all that it points to. */
-typedef struct {
-    Job job;
-    Ranks ranks;
-    const char *folder; /* for results; NULL on every rank but 0 */
-    WeightSource *source;
-    Device *device;
-    Plan plan;
-    Engine *engine;
-    Journal *journal;
-    Trainer trainer;
-    Measured measured;
-    Results results;      /* of the whole run */
-    Results at_the_start; /* of eval_on_start */
-} Run;
-
-static const char *output_dir(const Config *config) {
-    return config->output_dir ? config->output_dir : "trainer_output"; /* Hugging Face's default */
+static bool plan_run(Run *run, DeviceKind kind, Error *error) {
+    if (!plan_make(&run->plan, &run->job, kind, run->device, &run->ranks, error))
+        return false;
+    resume_keep_split(&run->resume, &run->job.config, &run->plan);
+    plan_explain(&run->plan);
+    return run->plan.fits || plan_refuse(&run->plan, error);
 }
 
-static bool check_output_dir(const Config *config, Error *error) {
-    const char *folder = output_dir(config);
-    if (file_exists(folder))
-        return reject(error, "output_dir %s is a file; give a folder", folder);
-    return config->overwrite_output_dir || folder_is_empty(folder) ||
-           reject(error, "output_dir %s is not empty; give another, or add --overwrite_output_dir",
-                  folder);
+/* A checkpoint, or else the model's own files. */
+static bool find_weights(Run *run, Error *error) {
+    const Job *job = &run->job;
+    if (!resume_find(&run->resume, &job->config, &run->ranks, error))
+        return false;
+    if (run->resume.found)
+        return true;
+    const SourceOptions options = {(uint64_t)job->config.seed, job->config.ignore_mismatched_sizes};
+    run->source = source_open(job->folder, job->model, options, error);
+    return run->source;
 }
 
 /* All that can be wrong with the input is found here, before anything is written. */
@@ -47,7 +37,7 @@ static bool prepare(Run *run, int argc, char *const *argv, Error *error) {
     Job *job = &run->job;
     const Config *config = &job->config;
     if (!team_open_job(&run->ranks, job, argc, argv, error) ||
-        (run->ranks.rank == 0 && !check_output_dir(config, error)))
+        (run->ranks.rank == 0 && !output_check(&run->lock, config, error)))
         return false;
     DeviceKind kind;
     run->device = plan_open_device(config, &kind, error);
@@ -55,19 +45,12 @@ static bool prepare(Run *run, int argc, char *const *argv, Error *error) {
         return error_within(error, "device is cuda");
     if (!team_open_data(&run->ranks, job, error) || !job_build_model(job, error))
         return false;
-
-    const SourceOptions options = {(uint64_t)config->seed, config->ignore_mismatched_sizes};
-    run->source = source_open(job->folder, job->model, options, error);
-    if (!run->source || !team_connect(&run->ranks, job, run->source, run->device, error) ||
-        !plan_make(&run->plan, job, kind, run->device, &run->ranks, error))
-        return false;
-    plan_explain(&run->plan);
-    if (!run->plan.fits)
-        return plan_refuse(&run->plan, error);
-    return !config->do_train || trainer_prepare(&run->trainer, job, run->plan.batch.total, error);
+    return find_weights(run, error) &&
+           team_connect(&run->ranks, job, run->source, run->device, error) &&
+           plan_run(run, kind, error) && (!config->do_train || run_prepare_training(run, error));
 }
 
-static int64_t driver_bytes(Device *device) {
+int64_t driver_bytes(Device *device) {
     int64_t used = 0, free;
     device_finish(device);
     return device->backend->usage(device, &used, &free) ? used : 0;
@@ -102,23 +85,26 @@ static bool start(Run *run, Error *error) {
     run->folder = run->ranks.rank == 0 ? output_dir(config) : NULL;
     if (run->folder)
         announce(run);
-    if (!model_load(engine_parameters(run->engine), setup, run->source, error) ||
-        (run->folder && !folder_create(run->folder, error)))
+    Parameters *parameters = engine_parameters(run->engine);
+    const Resume *resume = &run->resume;
+    if (!(resume->found ? resume_load(resume, &run->job, parameters, error)
+                        : model_load(parameters, setup, run->source, error)))
+        return false;
+    if (run->folder &&
+        !(output_claim(&run->lock, config, error) &&
+          (!resume->found || journal_copy(resume->folder.text, INT64_MAX, run->folder, error))))
         return false;
 
-    const int64_t first_line =
-        config->do_train ? trainer_next_due(&run->trainer, config->logging) : 0;
     const JournalOptions options = {
         .total_steps = run->trainer.total_steps,
-        .print_every = first_line == INT64_MAX ? 0 : first_line,
+        .print_every = config->do_train ? trainer_period(&run->trainer, config->logging) : 0,
         .live = !config->disable_tqdm,
         .peak_flops = run->device->peak_flops[config->precision] * run->ranks.count,
         .device_bytes = footprint_total(&run->plan.footprint, PLACE_DEVICE)};
-    run->journal = journal_open(run->folder, !config->do_train, options, error);
+    run->journal = journal_open(run->folder, !config->do_train || resume->found, options, error);
     run->trainer.setup = setup;
     run->trainer.engine = run->engine;
     run->trainer.journal = run->journal;
-    run->trainer.job = &run->job;
     if (!run->journal || !run->folder)
         return run->journal;
     run->trainer.monitors =
@@ -126,8 +112,7 @@ static bool start(Run *run, Error *error) {
     return run->trainer.monitors;
 }
 
-/* Prediction files are written only for the final model. */
-static bool validate(Run *run, bool final, Results *results, Error *error) {
+bool run_validate(Run *run, bool final, Results *results, Error *error) {
     if (!evaluate(run->engine, &run->plan.setup, run->job.datasets[SPLIT_VALIDATION], "eval",
                   final ? run->folder : NULL, results, error))
         return false;
@@ -137,56 +122,9 @@ static bool validate(Run *run, bool final, Results *results, Error *error) {
            monitors_evaluation(run->trainer.monitors, run->trainer.progress.step, results, error);
 }
 
-static bool keep_results(Run *run, const Results *results, const char *name, Error *error) {
+bool run_keep_results(Run *run, const Results *results, const char *name, Error *error) {
     results_merge(&run->results, results);
     return !run->folder || results_save(results, run->folder, name, error);
-}
-
-static Results training_results(const Trainer *trainer) {
-    const Progress *progress = &trainer->progress;
-    Results results = {0};
-    results_set(&results, NULL, "epoch", trainer_epoch(trainer));
-    results_set(&results, NULL, "total_flos", progress->flops);
-    results_set(&results, "train", "loss", progress->loss / (double)progress->losses);
-    results_set(&results, "train", "runtime", progress->seconds);
-    results_set(&results, "train", "samples",
-                (double)dataset_info(trainer->sampler.dataset)->count);
-    results_set(&results, "train", "samples_per_second",
-                (double)progress->samples / progress->seconds);
-    results_set(&results, "train", "steps_per_second", (double)progress->step / progress->seconds);
-    return results;
-}
-
-static bool train(Run *run, Error *error) {
-    const Config *config = &run->job.config;
-    Trainer *trainer = &run->trainer;
-    const Cadence evaluation = config->do_eval ? config->evaluation : (Cadence){0};
-    if (config->do_eval && config->eval_on_start &&
-        !validate(run, false, &run->at_the_start, error))
-        return false;
-
-    while (trainer->progress.step < trainer->total_steps) {
-        const bool is_first =
-            !run->measured.driver.after_first_step && run->measured.driver.at_start;
-        const int64_t due = trainer_next_due(trainer, evaluation);
-        const int64_t until =
-            is_first ? trainer->progress.step + 1 : min64(due, trainer->total_steps);
-        if (!trainer_run(trainer, until, error))
-            return false;
-        if (is_first)
-            run->measured.driver.after_first_step = driver_bytes(run->device);
-        Results results;
-        if (until == due && due < trainer->total_steps && !validate(run, false, &results, error))
-            return false;
-    }
-
-    Parameters *parameters = engine_parameters(run->engine);
-    if (config->memory.delayed_update)
-        parameters_publish(parameters);
-    const Results results = training_results(trainer);
-    return (!config->save_model ||
-            model_save(parameters, &run->job, &run->ranks, output_dir(config), error)) &&
-           keep_results(run, &results, "train", error);
 }
 
 static void compare_with_start(const Run *run) {
@@ -223,24 +161,27 @@ static bool finish(Run *run, Error *error) {
 static bool work(Run *run, Error *error) {
     const Config *config = &run->job.config;
     Results results;
-    if (config->do_train && !train(run, error))
+    if (config->do_train && !run_train(run, error))
         return false;
-    if (config->do_eval &&
-        !(validate(run, true, &results, error) && keep_results(run, &results, "eval", error)))
+    if (config->do_eval && !(run_validate(run, true, &results, error) &&
+                             run_keep_results(run, &results, "eval", error)))
         return false;
     return !config->do_predict ||
            (evaluate(run->engine, &run->plan.setup, run->job.datasets[SPLIT_TEST], "predict",
                      run->folder, &results, error) &&
-            keep_results(run, &results, "predict", error));
+            run_keep_results(run, &results, "predict", error));
 }
 
 bool command_train(int argc, char *const *argv, Error *error) {
-    Run run = {0};
+    Run run = {.argc = argc, .argv = argv};
+    interrupts_listen();
     bool ok = prepare(&run, argc, argv, error) && start(&run, error) && work(&run, error) &&
               finish(&run, error);
     ok = journal_close(run.journal, ok ? error : &(Error){0}) && ok;
     team_leave(&run.ranks, ok ? NULL : error);
     free(run.measured.ranks);
+    output_release(&run.lock);
+    resume_free(&run.resume);
     engine_free(run.engine);
     ok = monitors_close(run.trainer.monitors, ok ? error : &(Error){0}) && ok;
     plan_free(&run.plan);

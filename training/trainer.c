@@ -5,9 +5,12 @@
 
 #include "base/log.h"
 #include "training/monitors.h"
+#include "training/overflow.h"
 
 /* With no scale to lower, a run that has skipped this many steps will not recover. */
 enum { MOST_SKIPPED_IN_A_ROW = 50 };
+/* No scale mends a forward pass. */
+enum { MOST_BAD_LOSSES_IN_A_ROW = 10 };
 
 bool trainer_prepare(Trainer *trainer, const Job *job, int64_t batch, Error *error) {
     const Config *config = &job->config;
@@ -34,13 +37,15 @@ double trainer_epoch(const Trainer *trainer) {
     return (double)trainer->progress.step / (double)sampler_steps_per_epoch(&trainer->sampler);
 }
 
+int64_t trainer_period(const Trainer *trainer, Cadence cadence) {
+    return cadence.unit == EVERY_NEVER   ? 0
+           : cadence.unit == EVERY_EPOCH ? sampler_steps_per_epoch(&trainer->sampler)
+                                         : cadence_steps(cadence, trainer->total_steps);
+}
+
 int64_t trainer_next_due(const Trainer *trainer, Cadence cadence) {
-    if (cadence.unit == EVERY_NEVER)
-        return INT64_MAX;
-    const int64_t period = cadence.unit == EVERY_EPOCH
-                               ? sampler_steps_per_epoch(&trainer->sampler)
-                               : cadence_steps(cadence, trainer->total_steps);
-    return round_up(trainer->progress.step + 1, period);
+    const int64_t period = trainer_period(trainer, cadence);
+    return period ? round_up(trainer->progress.step + 1, period) : INT64_MAX;
 }
 
 /* A step whose work is queued, and whose verdict has not been read. */
@@ -48,8 +53,16 @@ typedef struct {
     bool pending;
     StepRecord record;
     int64_t labels;
-    double since; /* when the step before it ended */
+    double since;  /* when the step before it ended */
+    bool hopeless; /* the step before it showed that the run will not recover */
 } Flight;
+
+static bool may_recover(const Trainer *trainer) {
+    const Progress *progress = &trainer->progress;
+    const bool adapts = progress->scaler.settings.fixed_scale == 0;
+    return progress->bad_losses_in_a_row < min64(MOST_BAD_LOSSES_IN_A_ROW, trainer->total_steps) &&
+           (adapts || progress->skipped_in_a_row < MOST_SKIPPED_IN_A_ROW);
+}
 
 static bool conclude(Trainer *trainer, Flight *flight, Error *error) {
     if (!flight->pending)
@@ -68,6 +81,7 @@ static bool conclude(Trainer *trainer, Flight *flight, Error *error) {
 
     progress->applied += !verdict.skip;
     progress->skipped_in_a_row = verdict.skip ? progress->skipped_in_a_row + 1 : 0;
+    progress->bad_losses_in_a_row = isfinite(record.loss) ? 0 : progress->bad_losses_in_a_row + 1;
     progress->loss += isfinite(record.loss) ? record.loss : 0;
     progress->losses += isfinite(record.loss) != 0;
     progress->samples += record.samples;
@@ -77,15 +91,8 @@ static bool conclude(Trainer *trainer, Flight *flight, Error *error) {
         !monitors_step(trainer->monitors, &record, error))
         return false;
 
-    const bool adapts = progress->scaler.settings.fixed_scale == 0;
-    if (scaler_update(&progress->scaler, verdict.skip) &&
-        (adapts || progress->skipped_in_a_row < MOST_SKIPPED_IN_A_ROW))
-        return true;
-    return fail(error,
-                "step %" PRId64 ": the gradients have not been finite for %" PRId64
-                " steps, and the "
-                "loss scale of %g cannot fall; try bf16 or a lower learning_rate",
-                progress->step, progress->skipped_in_a_row, progress->scaler.scale);
+    flight->hopeless = !scaler_update(&progress->scaler, verdict.skip) || !may_recover(trainer);
+    return !flight->hopeless;
 }
 
 static void queue_update(Trainer *trainer, StepRecord *record) {
@@ -99,25 +106,33 @@ static void queue_update(Trainer *trainer, StepRecord *record) {
     parameters_update(engine_parameters(trainer->engine), &rule, record->loss_scale, config->clip);
 }
 
-static bool queue_step(Trainer *trainer, const Examples *examples, Flight *flight, Error *error) {
+static bool queue_passes(Trainer *trainer, const Examples *examples, int64_t labels, Flight *flight,
+                         Error *error) {
     const Setup *setup = trainer->setup;
     const Ranks *ranks = setup->ranks;
-    const BatchShape whole = batch_measure(setup->model, examples->items, examples->count);
     const int64_t first = (int64_t)examples->count * ranks->rank / ranks->count;
     const int64_t end = (int64_t)examples->count * (ranks->rank + 1) / ranks->count;
     const int64_t turns = ceil_div(ceil_div(examples->count, ranks->count), setup->micro_batch);
 
-    for (int64_t turn = 0; turn < turns; turn++) {
+    bool ok = true;
+    for (int64_t turn = 0; turn < turns && ok; turn++) {
         const int64_t at = min64(first + turn * setup->micro_batch, end);
         engine_forward(trainer->engine, examples->items + at,
                        (int32_t)min64(setup->micro_batch, end - at));
         /* Only backward needs the last step's verdict, for its loss scale. Reading it here leaves
          * the device a whole forward to get on with. */
-        if (!conclude(trainer, flight, error))
-            return false;
-        const double weight = trainer->progress.scaler.scale / (double)max64(whole.labels, 1);
+        ok = conclude(trainer, flight, error);
+        const double weight = trainer->progress.scaler.scale / (double)max64(labels, 1);
         engine_backward(trainer->engine, (float)weight, (Turn){turn == 0, turn == turns - 1});
     }
+    return ok;
+}
+
+static bool queue_step(Trainer *trainer, const Examples *examples, Flight *flight, Error *error) {
+    const Setup *setup = trainer->setup;
+    const BatchShape whole = batch_measure(setup->model, examples->items, examples->count);
+    if (!queue_passes(trainer, examples, whole.labels, flight, error))
+        return false;
 
     const bool decodes = is_encoder_decoder(&setup->model->architecture);
     flight->pending = true;
@@ -129,14 +144,39 @@ static bool queue_step(Trainer *trainer, const Examples *examples, Flight *fligh
     return true;
 }
 
+/* The last step was skipped, so running it again meets the same overflow. */
+static void explain_overflow(Trainer *trainer, Examples *examples, Error *error) {
+    const Progress *progress = &trainer->progress;
+    const bool in_loss = progress->bad_losses_in_a_row > 0;
+    sampler_draw(&trainer->sampler, progress->step - 1, examples);
+    const BatchShape whole = batch_measure(trainer->setup->model, examples->items, examples->count);
+    Watch *watch = watch_begin(trainer->job->model);
+    ASSERT(queue_passes(trainer, examples, whole.labels, &(Flight){0}, error));
+    watch_explain(watch, trainer->setup->ranks, !in_loss, error);
+    if (in_loss)
+        error_within(error, "step %" PRId64 ": the loss has not been finite for %" PRId64 " steps",
+                     progress->step, progress->bad_losses_in_a_row);
+    else
+        error_within(error,
+                     "step %" PRId64 ": the gradients have not been finite for %" PRId64
+                     " steps, and the loss scale of %g cannot fall",
+                     progress->step, progress->skipped_in_a_row, progress->scaler.scale);
+}
+
 bool trainer_run(Trainer *trainer, int64_t until, Error *error) {
     Examples examples = sampler_examples(&trainer->sampler);
     Flight flight = {.since = clock_seconds()};
     bool ok = true;
-    for (int64_t step = trainer->progress.step; step < until && ok; step++) {
+    trainer->interrupt = INTERRUPT_NONE;
+    for (int64_t step = trainer->progress.step; step < until && ok && !trainer->interrupt; step++) {
         sampler_draw(&trainer->sampler, step, &examples);
         ok = queue_step(trainer, &examples, &flight, error);
+        if (ok)
+            trainer->interrupt = interrupts_take(trainer->setup->ranks);
     }
+    ok = ok && conclude(trainer, &flight, error);
+    if (flight.hopeless)
+        explain_overflow(trainer, &examples, error);
     examples_free(&examples);
-    return ok && conclude(trainer, &flight, error);
+    return ok;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "training/engine.h"
+#include "training/interrupts.h"
 #include "training/job.h"
 #include "training/journal.h"
 #include "training/sampler.h"
@@ -10,7 +11,7 @@
 typedef struct {
     int64_t step;    /* steps done, skipped ones too */
     int64_t applied; /* those that changed the weights */
-    int64_t skipped_in_a_row;
+    int64_t skipped_in_a_row, bad_losses_in_a_row;
     LossScaler scaler;
     /* Sums over the steps done; the loss over those where it was finite. */
     double loss, flops, seconds;
@@ -29,15 +30,20 @@ typedef struct {
     Sampler sampler;
     int64_t total_steps;
     Progress progress;
+    Interrupt interrupt; /* that ended the last trainer_run */
 } Trainer;
 
 /* Sets the sampler, the length of the run and the progress at its start. */
 MUST_CHECK bool trainer_prepare(Trainer *trainer, const Job *job, int64_t batch, Error *error);
 
-/* Trains until `until` steps are done, and returns when their results are known and logged. */
+/* Trains until `until` steps are done, or one step past an interrupt, and returns when their
+ * results are known and logged. */
 MUST_CHECK bool trainer_run(Trainer *trainer, int64_t until, Error *error);
 
 double trainer_epoch(const Trainer *trainer);
+
+/* In steps; 0 if it is never due. */
+int64_t trainer_period(const Trainer *trainer, Cadence cadence);
 
 /* The first step after the current one at which `cadence` is due; INT64_MAX if it never is. */
 int64_t trainer_next_due(const Trainer *trainer, Cadence cadence);

@@ -1,0 +1,31 @@
+/* What breaks into training at the next step boundary: SIGINT, SIGTERM and SIGUSR1, and a
+ * background write that failed. */
+#pragma once
+
+#include "zero/ranks.h"
+
+/* In rising order of urgency. */
+typedef enum {
+    INTERRUPT_NONE,
+    INTERRUPT_SAVE, /* SIGUSR1 */
+    INTERRUPT_SIGINT,
+    INTERRUPT_SIGTERM,
+} Interrupt;
+
+/* From now on SIGUSR1 waits to be taken, and a file size limit fails a write like a full disk. */
+void interrupts_listen(void);
+
+/* Between these two, SIGINT and SIGTERM wait too; with `deliver`, one that was not taken then has
+ * its old effect. A SIGINT more than a second after the first ends the process at once. */
+void interrupts_hold_stops(void);
+void interrupts_release_stops(bool deliver);
+
+/* Safe from any thread. */
+void interrupts_raise(Interrupt interrupt);
+
+/* The most urgent that any rank has had since the last call. Every rank calls it, and none waits
+ * for its device. */
+Interrupt interrupts_take(Ranks *ranks);
+
+/* The signal that a run ends by; 0 when it goes on. */
+int interrupt_signal(Interrupt interrupt);
