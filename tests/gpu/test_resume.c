@@ -1,0 +1,2 @@
+#define DEVICE "cuda"
+#include "tests/support/resume_cases.h"

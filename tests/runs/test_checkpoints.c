@@ -1,0 +1,253 @@
+/* What is saved and kept, and what a resumed run accepts. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "checkpoint/folder.h"
+#include "tests/support/saved_runs.h"
+
+#define CHECK_SAID(part) CHECK_HOLDS(test_stderr(), part)
+#define CHECK_REFUSED(part, ...) CHECK_REJECTS(train_here(__VA_ARGS__) == EXIT_DONE, part)
+
+static const char *checkpoints(const char *folder) {
+    return names_in(folder, "checkpoint");
+}
+
+static const Json *trainer_state(const char *folder) {
+    return parse_json(read_text(path_in(folder, "trainer_state.json").text));
+}
+
+TEST(each_strategy_saves_when_it_says) {
+    const char *run = test_format("%s --max_steps 7", micro_bert());
+    const char *const cases[][2] = {
+        {"", "checkpoint-7"},
+        {"--save_steps 3", "checkpoint-3 checkpoint-6 checkpoint-7"},
+        {"--save_steps 0.5", "checkpoint-4 checkpoint-7"},
+        {"--save_strategy epoch", "checkpoint-5 checkpoint-7"},
+        {"--save_strategy no", ""},
+        {"--save_model false", ""},
+        {"--save_model false --save_steps 4", "checkpoint-4 checkpoint-7"},
+        {"--save_steps 1 --save_total_limit 2", "checkpoint-6 checkpoint-7"},
+        {"--save_steps 1 --save_total_limit 1", "checkpoint-7"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        TRAIN_OK("%s --output_dir out-%d %s", run, i, cases[i][0]);
+        CHECK_TEXT(checkpoints(test_format("out-%d", i)), cases[i][1]);
+    }
+}
+
+TEST(a_checkpoint_is_a_model_folder) {
+    const char *run = test_format("%s --max_steps 4", micro_bert());
+    TRAIN_OK("%s --output_dir out --save_steps 2 --save_only_model", run);
+    CHECK_TEXT(names_in("out/checkpoint-2", ""),
+               "config.json log.jsonl model.safetensors state.json");
+    TRAIN_OK("%s --output_dir copy --model_name_or_path out/checkpoint-2 --learning_rate 0", run);
+    CHECK(same_files("copy/model.safetensors", "out/checkpoint-2/model.safetensors"));
+    CHECK_REFUSED("save_only_model", "%s --resume_from_checkpoint out/checkpoint-2", run);
+}
+
+TEST(the_copy_for_a_background_write_obeys_the_limit_and_is_reported) {
+    const char *run = test_format("%s --device cpu --max_steps 2 --save_steps 1 --memory manual",
+                                  tiny_bert(1, 8, false));
+    TRAIN_OK("%s --output_dir roomy", run);
+    const Json *memory = parse_json(read_text("roomy/memory.json"));
+    const double copy = number_at(memory, "checkpoint_copy");
+    CHECK(copy > 3 * 4 * 64 * TINY_VOCABULARY);
+    TRAIN_OK("%s --output_dir tight --host_memory_limit %.0f", run,
+             number_at(memory, "host.planned") + copy);
+    CHECK(!json_get(parse_json(read_text("tight/memory.json")), "checkpoint_copy"));
+    CHECK(same_files("roomy/checkpoint-1/moment-2.safetensors",
+                     "tight/checkpoint-1/moment-2.safetensors"));
+}
+
+static void flip_a_bit(const char *path) {
+    const int file = open(path, O_RDWR | O_CLOEXEC);
+    const off_t at = lseek(file, 0, SEEK_END) - 9;
+    char byte;
+    CHECK(file_read_at(file, &byte, 1, at));
+    byte ^= 1;
+    CHECK(file_write_at(file, &byte, 1, at) && close(file) == 0);
+}
+
+static void cut_short(const char *path) {
+    CHECK(truncate(path, 100) == 0);
+}
+
+static void lose(const char *path) {
+    CHECK(unlink(path) == 0);
+}
+
+TEST(a_damaged_checkpoint_is_named_and_passed_over) {
+    void (*const harms[])(const char *) = {flip_a_bit, cut_short, lose};
+    const char *const files[] = {"state.json", "model.safetensors", "moment-2.safetensors",
+                                 "config.json", "log.jsonl"};
+    const char *run = test_format("%s --max_steps 6 --save_steps 3", micro_bert());
+    TRAIN_OK("%s --output_dir clean", run);
+    TRAIN_OK("%s --output_dir out", run);
+    for (int h = 0; h < COUNT_OF(harms); h++)
+        for (int f = 0; f < COUNT_OF(files); f++) {
+            const char *path = test_format("out/checkpoint-6/%s", files[f]);
+            harms[h](path);
+            CHECK_REFUSED(path, "%s --output_dir out --resume_from_checkpoint out/checkpoint-6",
+                          run);
+            CHECK(ftruncate(STDERR_FILENO, 0) == 0);
+            TRAIN_OK("%s --output_dir out --resume_from_checkpoint true", run);
+            CHECK_SAID(test_format("passing over out/checkpoint-6: %s", path));
+            CHECK_SAID("resuming from out/checkpoint-3");
+            check_same_run("clean", "out");
+        }
+    flip_a_bit("out/checkpoint-3/moment-1.safetensors");
+    flip_a_bit("out/checkpoint-6/moment-1.safetensors");
+    CHECK_REFUSED("no checkpoint in out can be resumed",
+                  "%s --output_dir out --resume_from_checkpoint true", run);
+    check_same_run("clean", "out");
+}
+
+TEST(a_later_format_is_refused_and_not_passed_over) {
+    const char *run = test_format("%s --max_steps 6 --save_steps 3 --output_dir out", micro_bert());
+    TRAIN_OK("%s", run);
+    char *text = (char *)read_text("out/checkpoint-6/state.json");
+    strstr(text, "\"format\": 1")[strlen("\"format\": ")] = '2';
+    const char *rest = strstr(text, "\",\n");
+    test_write("out/checkpoint-6/state.json",
+               test_format("{\n  \"crc32\": \"%08lx%s",
+                           crc32_z(0, (const Bytef *)rest, strlen(rest)), rest));
+    CHECK_REFUSED("it is of format 2", "%s --resume_from_checkpoint true", run);
+}
+
+TEST(a_changed_run_is_refused_with_the_difference) {
+    const char *run = test_format("%s --max_steps 4 --output_dir out", micro_bert());
+    TRAIN_OK("%s", run);
+    run = test_format("%s --resume_from_checkpoint true", run);
+    CHECK_REFUSED("training examples was 10 and is now 9", "%s --max_train_samples 9", run);
+    CHECK_REFUSED("train_batch_size was 2 and is now 4", "%s --gradient_accumulation_steps 2", run);
+    CHECK_REFUSED("seed was 42 and is now 1", "%s --seed 1", run);
+    CHECK_REFUSED("optimizer was AdamW and is now Lion", "%s --optim lion", run);
+    CHECK_REFUSED("only 3 steps long", "%s --max_steps 3", run);
+
+    char *data = (char *)read_text("micro.jsonl"), *config = (char *)read_text("micro/config.json");
+    strstr(data, "[1, 3")[4] = '4';
+    CHECK_REFUSED("training data fingerprint was", "%s --train_file %s", run,
+                  test_write("other.jsonl", data));
+    strstr(config, "heads\": 1")[8] = '2';
+    CHECK_REFUSED("heads was 1 and is now 2", "%s --config_name %s", run,
+                  test_write("other/config.json", config));
+
+    TRAIN_OK("%s --max_steps 6 --learning_rate 0.5 --fp16", run);
+    CHECK_SAID("total steps was 4 and is now 6");
+    CHECK_SAID("learning_rate was 0.01 and is now 0.5");
+    CHECK_INT(number_at(&read_log("out")->items[4], "loss_scale"), 65536);
+}
+
+TEST(the_newest_checkpoint_is_the_last_written) {
+    const char *run = test_format("%s --output_dir out --save_steps 2", micro_bert());
+    TRAIN_OK("%s --max_steps 8 --seed 1", run);
+    test_write("out/checkpoint-1/optimizer.pt", "another program's");
+    CHECK_REFUSED("--resume_from_checkpoint true", "%s", run);
+    TRAIN_OK("%s --max_steps 3 --overwrite_output_dir --save_total_limit 3", run);
+    CHECK_TEXT(checkpoints("out"), "checkpoint-1 checkpoint-2 checkpoint-3 checkpoint-8");
+    TRAIN_OK("%s --max_steps 4 --resume_from_checkpoint true", run);
+    CHECK_SAID("resuming from out/checkpoint-3");
+}
+
+TEST(a_split_that_the_planner_chose_is_kept) {
+    const char *run = test_format("%s --device cpu --max_steps 4 --save_steps 2 "
+                                  "--gradient_checkpointing false --per_device_train_batch_size 8 "
+                                  "--zero_optimization.offload_optimizer.device none "
+                                  "--zero_optimization.offload_param.device none",
+                                  tiny_bert(2, 16, true));
+    TRAIN_OK("%s --output_dir unsplit", run);
+    TRAIN_OK("%s --output_dir whole --device_memory_limit %.0f", run,
+             number_at(parse_json(read_text("unsplit/memory.json")), "device.planned") - 1024);
+    CHECK(!same_files("unsplit/model.safetensors", "whole/model.safetensors"));
+    TRAIN_OK("%s --output_dir rest --resume_from_checkpoint whole/checkpoint-2", run);
+    CHECK_SAID("keeping the saved run's micro-batches");
+    check_same_run("whole", "rest");
+}
+
+/* The validation answers are not those of training, so that their loss soon rises. */
+static const char *overfitting_run(void) {
+    test_write("other.jsonl", "{\"input_ids\": [1, 3, 3, 3, 2], \"start\": 0, \"end\": 0}\n");
+    return test_format("%s --validation_file other.jsonl --eval_steps 2 --max_steps 30",
+                       micro_bert());
+}
+
+TEST(the_best_model_is_kept_and_loaded) {
+    const char *run = test_format("%s --load_best_model_at_end --save_steps 5", overfitting_run());
+    TRAIN_OK("%s --output_dir out --save_total_limit 1", run);
+    double least = 1e9, step = 0, loss;
+    JSON_EACH(line, read_log("out")) {
+        if (json_to_double(json_get(line, "eval_loss"), &loss) && loss < least) {
+            least = loss;
+            step = number_at(line, "step");
+        }
+    }
+    const char *best = test_format("checkpoint-%.0f", step);
+    CHECK(step < 15);
+    CHECK_HOLDS(checkpoints("out"), best);
+    CHECK_INT(strlen(checkpoints("out")), strlen(best) + strlen(" checkpoint-30"));
+    CHECK(same_files("out/model.safetensors", test_format("out/%s/model.safetensors", best)));
+    CHECK(number_at(parse_json(read_text("out/eval_results.json")), "eval_loss") == least);
+    CHECK(number_at(trainer_state("out"), "best_metric") == least);
+    CHECK_TEXT(json_text(json_at(trainer_state("out"), "best_model_checkpoint")),
+               test_format("out/%s", best));
+
+    TRAIN_OK("%s --output_dir all", run);
+    TRAIN_OK("%s --output_dir rest --resume_from_checkpoint all/checkpoint-15", run);
+    check_same_run("out", "rest");
+    TRAIN_OK("%s --output_dir worst --greater_is_better", run);
+    CHECK(number_at(trainer_state("worst"), "best_metric") > least);
+}
+
+TEST(early_stopping_counts_across_a_resumption) {
+    const char *run =
+        test_format("%s --early_stopping_patience 3 --save_steps 2", overfitting_run());
+    TRAIN_OK("%s --output_dir out", run);
+    const double best = number_at(trainer_state("out"), "best_global_step");
+    CHECK_INT(number_at(trainer_state("out"), "global_step"), best + 6);
+    TRAIN_OK("%s --output_dir rest --resume_from_checkpoint out/checkpoint-%.0f", run, best + 4);
+    check_same_run("out", "rest");
+    TRAIN_OK("%s --output_dir strict --early_stopping_threshold 100", run);
+    CHECK_INT(number_at(trainer_state("strict"), "global_step"), 8);
+}
+
+TEST(a_best_model_needs_a_metric_that_exists) {
+    CHECK_REFUSED("add eval_strategy", "%s --load_best_model_at_end", micro_bert());
+    CHECK_REFUSED("has no bleu; use one of loss",
+                  "%s --output_dir out --metric_for_best_model bleu", overfitting_run());
+    CHECK_TEXT(checkpoints("out"), "checkpoint-2");
+}
+
+TEST(trainer_state_has_the_history) {
+    TRAIN_OK("%s --output_dir out --max_steps 4 --logging_steps 2", micro_bert());
+    const Json *history = json_at(trainer_state("out"), "log_history"), *log = read_log("out");
+    CHECK_INT(history->length, 3);
+    CHECK_INT(number_at(&history->items[1], "step"), 4);
+    CHECK_NEAR(number_at(&history->items[1], "loss"),
+               (number_at(&log->items[2], "loss") + number_at(&log->items[3], "loss")) / 2, 1e-12);
+    CHECK(number_at(&history->items[2], "train_loss") > 0);
+}
+
+TEST(a_run_that_the_disk_cannot_hold_is_refused) {
+    CHECK_REFUSED("save_total_limit", "%s --output_dir out --max_steps 2000000000 --save_steps 1",
+                  micro_bert());
+    CHECK(!folder_exists("out"));
+}
+
+/* The fixtures are never written again. Each holds step 3 of 8, and `loss` is that of step 8. */
+static void check_fixture(const char *name, const char *settings, double loss) {
+    TRAIN_OK("%s --max_steps 8 --output_dir %s %s --resume_from_checkpoint %s/%s", micro_bert(),
+             name, settings, test_source_path("tests/fixtures/checkpoint-format-1"), name);
+    CHECK_NEAR(number_at(&read_log(name)->items[7], "loss"), loss, 1e-5);
+}
+
+TEST(format_1_still_resumes) {
+    check_fixture("adamw-delayed",
+                  "--zero_optimization.offload_optimizer.device cpu "
+                  "--zero_optimization.offload_optimizer.delayed_update",
+                  1.458030046);
+    check_fixture("adafactor", "--optim adafactor", 1.311414170);
+}

@@ -1,0 +1,2 @@
+#define DEVICE "cpu"
+#include "tests/support/resume_cases.h"
