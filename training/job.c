@@ -149,7 +149,7 @@ void job_close(Job *job) {
         dataset_close(job->datasets[split]);
     tokenizer_free(job->tokenizer);
     model_folder_close(job->folder);
-    names_free(&job->paths);
+    named_paths_free(&job->paths);
     if (job->config.settings)
         config_free(&job->config);
 }

@@ -105,7 +105,7 @@ bool names_resolve(Config *config, bool only_planned, NamedPaths *paths, Error *
     return ok;
 }
 
-void names_free(NamedPaths *paths) {
+void named_paths_free(NamedPaths *paths) {
     free(paths->model);
     free(paths->config);
     free(paths->tokenizer);

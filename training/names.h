@@ -12,4 +12,4 @@ typedef struct {
 
 /* Downloads what the caches lack: for a plan, only a model's config.json. */
 MUST_CHECK bool names_resolve(Config *config, bool only_planned, NamedPaths *paths, Error *error);
-void names_free(NamedPaths *paths);
+void named_paths_free(NamedPaths *paths);

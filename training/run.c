@@ -102,6 +102,7 @@ static bool start(Run *run, Error *error) {
         .peak_flops = run->device->peak_flops[config->precision] * run->ranks.count,
         .device_bytes = footprint_total(&run->plan.footprint, PLACE_DEVICE)};
     run->journal = journal_open(run->folder, !config->do_train || resume->found, options, error);
+    run->trainer.job = &run->job;
     run->trainer.setup = setup;
     run->trainer.engine = run->engine;
     run->trainer.journal = run->journal;

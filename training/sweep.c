@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "training/commands.h"
+#include "training/output_dir.h"
 #include "training/sweep_examples.h"
 #include "training/sweep_plan.h"
 #include "training/sweep_timing.h"
@@ -35,7 +36,7 @@ typedef struct {
 
 static bool name_files(Survey *survey, Error *error) {
     const Config *config = &survey->job.config;
-    const char *folder = config->output_dir ? config->output_dir : "trainer_output";
+    const char *folder = output_dir(config);
     survey->csv = xformat("%s/sweep.csv", folder);
     survey->chart = xformat("%s/sweep.png", folder);
     survey->winner = xformat("%s/fastest.json", folder);

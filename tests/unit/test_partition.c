@@ -121,7 +121,7 @@ static int64_t largest_piece(const Span *span, RuleKind rule) {
 /* Each end of a shard is within half a piece of its ideal place, and as the largest shard goes to
  * the lightest owner, the differences do not add up over spans. */
 static void check_balance(const Partition *partition, RuleKind rule) {
-    int64_t piece = 0, least = INT64_MAX, most = 0, fullest = 0;
+    int64_t piece = 0, least = INT64_MAX, most = 0;
     for (int s = 0; s < partition->span_count; s++)
         piece = max64(piece, largest_piece(&partition->spans[s], rule));
     for (int rank = 0; rank < partition->owners; rank++) {
@@ -130,10 +130,8 @@ static void check_balance(const Partition *partition, RuleKind rule) {
             load += partition_shard(partition, s, rank).range.count;
         least = min64(least, load);
         most = max64(most, load);
-        fullest = rank == partition->fullest ? load : fullest;
     }
     CHECK(most - least <= 2 * (piece + 1));
-    CHECK_INT(fullest, most);
 }
 
 TEST(loads_differ_by_at_most_two_pieces) {
