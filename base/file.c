@@ -126,7 +126,10 @@ bool draft_open(Draft *draft, const char *path, Error *error) {
 }
 
 bool draft_commit(Draft *draft, Error *error) {
-    errno = EIO; /* stands for an earlier failed write whose cause is gone */
+    /* The cause of an earlier failed write is gone: write again to learn it, or else say EIO. */
+    if (ferror(draft->stream))
+        (void)fputc('\n', draft->stream);
+    errno = EIO;
     bool ok =
         fflush(draft->stream) == 0 && !ferror(draft->stream) && fsync(fileno(draft->stream)) == 0;
     ok = fclose(draft->stream) == 0 && ok && rename(draft->temporary, draft->path) == 0;
