@@ -6,7 +6,8 @@ Arena arena_dry(void) {
 }
 
 void *arena_push(Arena *arena, int64_t bytes) {
-    void *block = bytes_after(arena->base, arena->top);
+    /* An arena of no bytes has no base, and C allows no offset from NULL. */
+    void *block = arena->base ? bytes_after(arena->base, arena->top) : NULL;
     arena->top += round_up(bytes, ARENA_ALIGNMENT);
     ASSERT(arena->top <= arena->capacity);
     arena->peak = max64(arena->peak, arena->top);

@@ -45,7 +45,7 @@ static Asked defaults(Settings *settings) {
                    .deterministic = true,
                    .seed = 42,
                    .save_model = true,
-                   .saves = {SAVE_STEPS, 500},
+                   .saves = {.strategy = SAVE_STEPS, .steps = 500},
                    .shuffle = true,
                    .dropout = -1,
                    .scaler = scaler_defaults(),

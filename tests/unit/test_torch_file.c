@@ -1,118 +1,12 @@
-/* Files put together here, byte by byte. tests/reference has those that torch.save writes. */
+/* Files put together byte by byte. tests/reference has those that torch.save writes. */
 #include <string.h>
 
 #include "base/containers.h"
 #include "checkpoint/torch_file.h"
 #include "tests/support/check.h"
+#include "tests/support/torch_files.h"
 
-typedef struct {
-    unsigned char bytes[2048];
-    size_t size;
-} Bytes;
-
-static void put(Bytes *to, const void *bytes, size_t size) {
-    memcpy(to->bytes + to->size, bytes, size);
-    to->size += size;
-}
-
-#define PUT(to, literal) put(to, literal, sizeof(literal) - 1)
-
-static void put_number(Bytes *to, int64_t number, size_t width) {
-    put(to, &number, width);
-}
-
-static void skip(Bytes *to, size_t zeros) {
-    to->size += zeros;
-}
-
-/* A matrix "w" in a storage that holds 0 to 11. */
-typedef struct {
-    int64_t first, rows, columns, row_stride, column_stride;
-    DType type;
-    bool python_2;
-} View;
-
-enum { STORED = 12 };
-
-static void put_long(Bytes *to, int64_t number) {
-    PUT(to, "\x8a\x08");
-    put_number(to, number, 8);
-}
-
-static void put_state_dict(Bytes *to, View view) {
-    static const char *const CLASSES[] = {"Float", "Half", "BFloat16"};
-    PUT(to, "\x80\2ccollections\nOrderedDict\nq\0");
-    put(to, view.python_2 ? "](](" : ")R(", view.python_2 ? 4 : 3);
-    PUT(to, "U\1wctorch._utils\n_rebuild_tensor_v2\n((U\7storagectorch\n");
-    put(to, CLASSES[view.type], strlen(CLASSES[view.type]));
-    PUT(to, "Storage\nU\0010U\3cpuK\14tQ");
-    put_long(to, view.first);
-    put_long(to, view.rows);
-    put_long(to, view.columns);
-    PUT(to, "\x86");
-    put_long(to, view.row_stride);
-    put_long(to, view.column_stride);
-    PUT(to, "\x86\x89h\0)RtR");
-    put(to, view.python_2 ? "ee\x85R." : "u}b.", view.python_2 ? 5 : 4);
-}
-
-static void put_storage(Bytes *to, DType type) {
-    float values[STORED];
-    for (int i = 0; i < STORED; i++)
-        values[i] = (float)i;
-    dtype_from_floats(type, values, to->bytes + to->size, STORED);
-    skip(to, (size_t)(STORED * dtype_size(type)));
-}
-
-#define OLDER_START "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.\x80\2M\xe9\3.\x80\2}."
-
-static Bytes older_form(View view) {
-    Bytes file = {0};
-    PUT(&file, OLDER_START);
-    put_state_dict(&file, view);
-    PUT(&file, "\x80\2]U\0010a.");
-    put_number(&file, STORED, 8);
-    put_storage(&file, view.type);
-    return file;
-}
-
-/* With sizes and offsets in the extra field, as in a file of more than 4 GiB. */
-static void put_member(Bytes *file, Bytes *directory, const char *name, const Bytes *content) {
-    PUT(directory, "PK\1\2");
-    skip(directory, 16);
-    put_number(directory, -1, 8);
-    put_number(directory, (int64_t)strlen(name), 2);
-    put_number(directory, 28, 2);
-    skip(directory, 10);
-    put_number(directory, -1, 4);
-    put(directory, name, strlen(name));
-    PUT(directory, "\1\0\30\0");
-    put_number(directory, (int64_t)content->size, 8);
-    put_number(directory, (int64_t)content->size, 8);
-    put_number(directory, (int64_t)file->size, 8);
-
-    PUT(file, "PK\3\4");
-    skip(file, 22);
-    put_number(file, (int64_t)strlen(name), 4);
-    put(file, name, strlen(name));
-    put(file, content->bytes, content->size);
-}
-
-static Bytes zip_form(View view) {
-    Bytes file = {0}, directory = {0}, pickle = {0}, storage = {0};
-    put_state_dict(&pickle, view);
-    put_storage(&storage, view.type);
-    put_member(&file, &directory, "archive/data.pkl", &pickle);
-    put_member(&file, &directory, "archive/data/0", &storage);
-    const size_t start = file.size;
-    put(&file, directory.bytes, directory.size);
-    PUT(&file, "PK\5\6\0\0\0\0\2\0\2\0");
-    put_number(&file, (int64_t)directory.size, 4);
-    put_number(&file, (int64_t)start, 6);
-    return file;
-}
-
-static Bytes (*const FORMS[])(View) = {older_form, zip_form};
+static Bytes (*const FORMS[])(View) = {torch_older_form, torch_zip_form};
 static Safetensors *files;
 
 static bool open_bytes(const Bytes *file) {
@@ -172,7 +66,7 @@ TEST(a_view_cannot_leave_its_storage) {
 
 TEST(code_in_a_file_is_named_and_not_run) {
     Bytes file = {0};
-    PUT(&file, OLDER_START "\x80\2cos\nmkdir\nU\3ran\x85R.\x80\2].");
+    BYTES_PUT(&file, OLDER_START "\x80\2cos\nmkdir\nU\3ran\x85R.\x80\2].");
     CHECK_REJECTS(open_bytes(&file), "pytorch_model.bin: it asks to run os.mkdir");
     CHECK(!folder_exists("ran"));
 }
@@ -180,7 +74,7 @@ TEST(code_in_a_file_is_named_and_not_run) {
 TEST(other_files_are_told_apart) {
     Bytes file = {0};
     CHECK_REJECTS(open_bytes(&file), "torch.save did not write it");
-    PUT(&file, "version https://git-lfs.github.com/spec/v1\n");
+    BYTES_PUT(&file, "version https://git-lfs.github.com/spec/v1\n");
     CHECK_REJECTS(open_bytes(&file), "git lfs pull");
 }
 
