@@ -17,6 +17,10 @@ bool slice_equal(Slice a, Slice b) {
     return a.length == b.length && slice_compare(a, b) == 0;
 }
 
+bool slice_starts_with(Slice text, Slice prefix) {
+    return text.length >= prefix.length && memcmp(text.bytes, prefix.bytes, prefix.length) == 0;
+}
+
 int32_t slice_take(Slice *text) {
     int32_t code;
     utf8proc_ssize_t width =
@@ -28,7 +32,7 @@ int32_t slice_take(Slice *text) {
 Slice slice_shorten(Slice text, size_t bytes) {
     if (text.length <= bytes)
         return text;
-    while (bytes > 0 && is_continuation_byte(text.bytes[bytes]))
+    while (bytes > 0 && utf8_continues(text.bytes[bytes]))
         bytes--;
     return (Slice){text.bytes, bytes};
 }

@@ -10,6 +10,9 @@ typedef struct {
     size_t length;
 } Slice;
 
+/* The bytes of a string literal, nulls included. */
+#define SLICE(literal) ((Slice){literal, sizeof(literal) - 1})
+
 /* For "%.*s" in messages. */
 #define SLICE_ARG(slice) (int)slice_shorten(slice, 80).length, (slice).bytes
 
@@ -21,13 +24,14 @@ static inline Slice slice_between(Slice text, size_t begin, size_t end) {
     return (Slice){text.bytes + begin, end - begin};
 }
 
-static inline bool is_continuation_byte(char byte) {
+static inline bool utf8_continues(char byte) {
     return (byte & 0xc0) == 0x80;
 }
 
 /* Orders by code point, as Python does. */
 int slice_compare(Slice a, Slice b);
 bool slice_equal(Slice a, Slice b);
+bool slice_starts_with(Slice text, Slice prefix);
 
 /* Removes the first code point of a slice that is not empty. A bad byte reads as U+FFFD. */
 int32_t slice_take(Slice *text);

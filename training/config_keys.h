@@ -26,7 +26,7 @@ typedef struct {
     double least, most;
     const char *wanted; /* "a number from 0 to 1" */
     bool has_unit;      /* bytes, as in "7.25GiB" */
-} Range;
+} Bounds;
 
 /* A list ends in a NULL word. Messages offer the words before an empty one, if there is one. */
 typedef struct {
@@ -89,7 +89,7 @@ typedef struct {
     /* KEY_SETS. A number has a range, an enum has choices, and an integer may have both. */
     size_t offset;
     ValueType type;
-    const Range *range;
+    const Bounds *range;
     const Choice *choices;
     bool pair;   /* a list of two numbers, for this field and the next */
     bool list;   /* text that may also be given as a list, whose items are then joined by commas */

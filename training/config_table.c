@@ -5,26 +5,26 @@
 
 #define BELOW_ONE (1 - DBL_EPSILON / 2)
 
-static const Range COUNT = {1, INT32_MAX, "a whole number, 1 or more", false};
-static const Range NATURAL = {0, INT32_MAX, "a whole number, 0 or more", false};
-static const Range STEP_LIMIT = {-1, INT32_MAX, "a whole number, or -1 for no limit", false};
-static const Range STEPS = {0, INT32_MAX, "a number of steps, or a share of the run", false};
-static const Range INTERVAL = {DBL_MIN, INT32_MAX, "a number of steps above 0", false};
-static const Range LAYERS = {0, INT32_MAX, "a whole number of layers, or all", false};
-static const Range SEED = {0, 0x1p63, "a whole number, 0 or more", false};
-static const Range RANKS = {1, 65536, "a whole number from 1 to 65536", false};
-static const Range LOCAL_RANK = {-1, 65535, "a whole number from 0 to 65535, or -1", false};
-static const Range PORT = {1, 65535, "a whole number from 1 to 65535", false};
-static const Range POWER = {0, 126, "a whole number from 0 to 126", false};
-static const Range PERCENT = {1, 99, "a whole number from 1 to 99", false};
-static const Range ANY = {-FLT_MAX, FLT_MAX, "a number", false};
-static const Range POSITIVE = {DBL_MIN, FLT_MAX, "a number above 0", false};
-static const Range NOT_NEGATIVE = {0, FLT_MAX, "a number, 0 or more", false};
-static const Range EPOCHS = {0, 1e9, "a number, 0 or more", false};
-static const Range SHARE = {0, 1, "a number from 0 to 1", false};
-static const Range FRACTION = {0, BELOW_ONE, "a number from 0 to below 1", false};
-static const Range PROBABILITY = {DBL_MIN, BELOW_ONE, "a number between 0 and 1", false};
-static const Range BYTES = {KIB, 0x1p62, "a size with a unit, such as \"7.25GiB\"", true};
+static const Bounds COUNT = {1, INT32_MAX, "a whole number, 1 or more", false};
+static const Bounds NATURAL = {0, INT32_MAX, "a whole number, 0 or more", false};
+static const Bounds STEP_LIMIT = {-1, INT32_MAX, "a whole number, or -1 for no limit", false};
+static const Bounds STEPS = {0, INT32_MAX, "a number of steps, or a share of the run", false};
+static const Bounds INTERVAL = {DBL_MIN, INT32_MAX, "a number of steps above 0", false};
+static const Bounds LAYERS = {0, INT32_MAX, "a whole number of layers, or all", false};
+static const Bounds SEED = {0, 0x1p63, "a whole number, 0 or more", false};
+static const Bounds RANKS = {1, 65536, "a whole number from 1 to 65536", false};
+static const Bounds LOCAL_RANK = {-1, 65535, "a whole number from 0 to 65535, or -1", false};
+static const Bounds PORT = {1, 65535, "a whole number from 1 to 65535", false};
+static const Bounds POWER = {0, 126, "a whole number from 0 to 126", false};
+static const Bounds PERCENT = {1, 99, "a whole number from 1 to 99", false};
+static const Bounds ANY = {-FLT_MAX, FLT_MAX, "a number", false};
+static const Bounds POSITIVE = {DBL_MIN, FLT_MAX, "a number above 0", false};
+static const Bounds NOT_NEGATIVE = {0, FLT_MAX, "a number, 0 or more", false};
+static const Bounds EPOCHS = {0, 1e9, "a number, 0 or more", false};
+static const Bounds SHARE = {0, 1, "a number from 0 to 1", false};
+static const Bounds FRACTION = {0, BELOW_ONE, "a number from 0 to below 1", false};
+static const Bounds PROBABILITY = {DBL_MIN, BELOW_ONE, "a number between 0 and 1", false};
+static const Bounds BYTES = {KIB, 0x1p62, "a size with a unit, such as \"7.25GiB\"", true};
 
 static const char STEPS_IN_LOG[] = "Ballast records each step, and its time, in log.jsonl";
 

@@ -8,9 +8,9 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "checkpoint/shelf.h"
+#include "training/identity.h"
 #include "training/model_io.h"
 #include "training/output_dir.h"
-#include "training/run_facts.h"
 
 static bool wants_newest(const Config *config) {
     return config->saves.resume && strcasecmp(config->saves.resume, "true") == 0;
@@ -130,10 +130,10 @@ static void note_split(BatchSplit saved, const Plan *plan) {
 
 bool resume_adopt(const Resume *resume, const Plan *plan, Trainer *trainer, Best *best,
                   Error *error) {
-    const Json *facts = json_get(resume->seal.root, "run");
+    const Json *identity = json_get(resume->seal.root, "run");
     const bool notes = plan->setup.ranks->rank == 0;
     const Progress *saved = &resume->state.progress;
-    if (!facts_compare(facts, trainer, notes, error))
+    if (!identity_compare(identity, trainer, notes, error))
         return error_within(error, "cannot resume from %s", resume->folder.text);
     if (saved->step > trainer->total_steps)
         return reject(error,
@@ -144,9 +144,9 @@ bool resume_adopt(const Resume *resume, const Plan *plan, Trainer *trainer, Best
     const LossScaler fresh = trainer->progress.scaler;
     trainer->progress = *saved;
     trainer->progress.scaler.settings = fresh.settings;
-    if (!facts_agree(facts, trainer, "fixed loss scale"))
+    if (!identity_keeps(identity, trainer, "fixed loss scale"))
         trainer->progress.scaler = fresh;
-    if (facts_agree(facts, trainer, "best model"))
+    if (identity_keeps(identity, trainer, "best model"))
         *best = resume->state.best;
     if (notes) {
         log_note("resuming from %s, after step %" PRId64 " of %" PRId64, resume->folder.text,

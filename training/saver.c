@@ -9,9 +9,9 @@
 #include "base/worker.h"
 #include "checkpoint/seal.h"
 #include "checkpoint/shelf.h"
+#include "training/identity.h"
 #include "training/interrupts.h"
 #include "training/model_io.h"
-#include "training/run_facts.h"
 
 #define SMALL_FILES_BYTES MIB /* a guess at the headers, the tokenizer and the log of a folder */
 
@@ -134,7 +134,7 @@ static bool write_arrays(const Saver *saver, Parameters *parameters, const char 
 static void put_state(JsonWriter *out, const void *context) {
     const Saver *saver = context;
     saved_state_put(out, &saver->state);
-    facts_put(out, "run", saver->trainer);
+    identity_put(out, "run", saver->trainer);
 }
 
 static bool write_checkpoint(const Saver *saver, Parameters *parameters, Error *error) {

@@ -10,7 +10,7 @@ enum { NEAR_BYTES = 64 };
 static size_t find_code_point(Slice text, int64_t index, size_t *drift) {
     size_t at = 0;
     for (*drift = 0; at < text.length; at++) {
-        bool starts = !is_continuation_byte(text.bytes[at]);
+        bool starts = !utf8_continues(text.bytes[at]);
         if (starts && index-- == 0)
             break;
         *drift += !starts || text.bytes[at] == '\n';

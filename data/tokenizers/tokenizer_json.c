@@ -19,7 +19,7 @@ static bool says(const Json *object, const char *key, const char *text) {
     return value && strcmp(value, text) == 0;
 }
 
-static Slice slice_of(const Json *string) {
+static Slice string_slice(const Json *string) {
     return (Slice){string->text, string->length};
 }
 
@@ -68,7 +68,7 @@ static bool read_unigram(Reader *reader, const Json *model) {
         if (entry->type != JSON_ARRAY || entry->length != 2 || !json_text(&entry->items[0]) ||
             !json_to_double(&entry->items[1], &score))
             return document_reject(file, entry, "each entry must be a token and its score");
-        if (!unigram_add_piece(tokenizer, slice_of(&entry->items[0]), score, file->error))
+        if (!unigram_add_piece(tokenizer, string_slice(&entry->items[0]), score, file->error))
             return document_blame(file, entry);
     }
     pieces_index(&tokenizer->pieces);
@@ -78,11 +78,12 @@ static bool read_unigram(Reader *reader, const Json *model) {
 
 static bool read_merge(Tokenizer *tokenizer, const Json *merge, Error *error) {
     if (merge->type == JSON_STRING)
-        return bpe_add_merge_line(tokenizer, slice_of(merge), error);
+        return bpe_add_merge_line(tokenizer, string_slice(merge), error);
     if (merge->type != JSON_ARRAY || merge->length != 2 || !json_text(&merge->items[0]) ||
         !json_text(&merge->items[1]))
         return reject(error, "a merge must be two tokens");
-    return bpe_add_merge(tokenizer, slice_of(&merge->items[0]), slice_of(&merge->items[1]), error);
+    return bpe_add_merge(tokenizer, string_slice(&merge->items[0]), string_slice(&merge->items[1]),
+                         error);
 }
 
 static bool read_bpe(Reader *reader, const Json *model) {
@@ -140,7 +141,7 @@ static bool read_precompiled(Reader *reader, const Json *part) {
     if (!text)
         return true;
     char *blob = NULL;
-    bool ok = json_text(text) && base64_decode(slice_of(text), &blob)
+    bool ok = json_text(text) && base64_decode(string_slice(text), &blob)
                   ? charmap_load(&reader->tokenizer->unigram.charmap, (Slice){blob, arrlenu(blob)},
                                  file->error)
                   : reject(file->error, "precompiled_charsmap must be text in base 64");

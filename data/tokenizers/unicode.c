@@ -60,10 +60,6 @@ static bool had_category(int32_t code, utf8proc_category_t first, utf8proc_categ
     return has_category(code, first, last) && !IS_IN(AFTER_UNICODE_8, code);
 }
 
-bool slice_starts_with(Slice text, Slice prefix) {
-    return text.length >= prefix.length && memcmp(text.bytes, prefix.bytes, prefix.length) == 0;
-}
-
 bool utf8_is_valid(Slice text) {
     for (size_t at = 0; at < text.length;) {
         if ((uint8_t)text.bytes[at] < 0x80) {

@@ -1,24 +1,12 @@
 /* UTF-8, and the classes of characters that Hugging Face's tokenizers go by. */
 #pragma once
 
-#include "base/common.h"
+#include "data/slice.h"
 
-typedef struct {
-    const char *bytes;
-    size_t length;
-} Slice;
-
-#define SLICE(literal) ((Slice){literal, sizeof(literal) - 1})
-
-bool slice_starts_with(Slice text, Slice prefix);
 bool utf8_is_valid(Slice text);
 
 /* How many bytes at the start of `text` are a character or could begin one; at least 1. */
 size_t utf8_attempt(Slice text);
-
-static inline bool utf8_continues(char byte) {
-    return ((uint8_t)byte & 0xC0) == 0x80;
-}
 
 /* The bytes in a character that starts with `lead`. */
 static inline uint32_t utf8_width(char lead) {

@@ -32,14 +32,14 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         seed_end();
     }
     start_seed(MLM + COMPARE_PACKED, "d.txt");
-    seed_put(BYTES("\xff\xfe"
+    seed_put(SLICE("\xff\xfe"
                    "a\0 \0\x3d\xd8\0\xde\r\0\n\0b\0"));
     seed_end();
-    write_packed("packed", BYTES("\xef\xbb\xbftext,label\na,0\nb,1\n"));
+    write_packed("packed", SLICE("\xef\xbb\xbftext,label\na,0\nb,1\n"));
     start_seed(CLASSIFICATION, "d.csv");
     seed_put_file("packed");
     seed_end();
-    fuzz_write("predictions.json", BYTES("{\"x\": \"b\", \"1\": \"the A.\", \"2\": \"\"}"));
+    fuzz_write("predictions.json", SLICE("{\"x\": \"b\", \"1\": \"the A.\", \"2\": \"\"}"));
     return 0;
 }
 

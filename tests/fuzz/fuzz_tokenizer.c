@@ -39,7 +39,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 }
 
 static bool is_boundary(Slice text, size_t at) {
-    return at == text.length || (at < text.length && !is_continuation_byte(text.bytes[at]));
+    return at == text.length || (at < text.length && !utf8_continues(text.bytes[at]));
 }
 
 static Token *encode(const Tokenizer *tokenizer, Slice text) {

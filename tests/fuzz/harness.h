@@ -19,9 +19,6 @@ extern Error fuzz_error;
 #define MUST(call) ((call) ? (void)0 : die("%s: %s", #call, fuzz_error.message))
 bool fuzz_accepted(bool ok);
 
-/* The bytes of a string literal, nulls included. */
-#define BYTES(literal) ((Slice){literal, sizeof(literal) - 1})
-
 /* Adds to the seed being made; in text, ` stands for ". */
 void seed_put(Slice bytes);
 void seed_put_text(const char *text);

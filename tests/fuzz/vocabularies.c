@@ -13,7 +13,7 @@ static void put_field_start(int number, size_t bytes) {
 }
 
 static void put_piece(const char *text, char type) {
-    const Slice score_and_type_tag = BYTES("\x15\0\0\x80\xbf\x18");
+    const Slice score_and_type_tag = SLICE("\x15\0\0\x80\xbf\x18");
     put_field_start(1, 2 + strlen(text) + score_and_type_tag.length + 1);
     put_field_start(1, strlen(text));
     seed_put(slice_of(text));
@@ -25,7 +25,7 @@ void seed_put_unigram(const char *file_name) {
     enum { NORMAL = 1, UNKNOWN = 2, CONTROL = 3, TRAINER = 2, NORMALIZER = 3, CHARMAP = 2 };
     static const char *const WORDS[] = {"▁", "▁a", "a", "b", "▁ab", "é", "f"};
     /* One rule: A becomes fé. */
-    const Slice map = BYTES("\x0c\0\0\0\0\0\1\0A\x0d\0\0\0\0\0\x80"
+    const Slice map = SLICE("\x0c\0\0\0\0\0\1\0A\x0d\0\0\0\0\0\x80"
                             "fé\0");
     seed_put_text("\n@@tokenizer_config.json\n{`extra_ids`: 4}\n@@");
     seed_put_text(file_name);
@@ -36,7 +36,7 @@ void seed_put_unigram(const char *file_name) {
     for (int i = 0; i < COUNT_OF(WORDS); i++)
         put_piece(WORDS[i], NORMAL);
     put_field_start(TRAINER, 2);
-    seed_put(BYTES("\x18\1"));
+    seed_put(SLICE("\x18\1"));
     put_field_start(NORMALIZER, 2 + map.length);
     put_field_start(CHARMAP, map.length);
     seed_put(map);
