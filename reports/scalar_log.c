@@ -1,5 +1,6 @@
 #include "reports/scalar_log.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -17,7 +18,7 @@ typedef struct {
 struct ScalarLog {
     ScalarFormat format;
     char *folder;
-    bool append;
+    int64_t reached;
     Output *outputs; /* an stb_ds array */
 };
 
@@ -30,20 +31,21 @@ static bool flush(const Output *output, Error *error) {
            write_failed(output->path, error);
 }
 
-/* Finds or opens the file, and takes `path`. NULL on error. */
-static const Output *output_at(ScalarLog *log, char *path, Error *error) {
+static const Output *find_output(const ScalarLog *log, const char *path) {
     for (int i = 0; i < arrlen(log->outputs); i++)
-        if (strcmp(log->outputs[i].path, path) == 0) {
-            free(path);
+        if (strcmp(log->outputs[i].path, path) == 0)
             return &log->outputs[i];
-        }
-    const Output output = {path, fopen(path, log->append ? "ae" : "we")};
-    if (!output.stream) {
+    return NULL;
+}
+
+/* Goes on after the first `kept` bytes of the file. NULL on error. */
+static const Output *open_output(ScalarLog *log, const char *path, int64_t kept, Error *error) {
+    FILE *stream = !kept || truncate(path, kept) == 0 ? fopen(path, kept ? "ae" : "we") : NULL;
+    if (!stream) {
         write_failed(path, error);
-        free(path);
         return NULL;
     }
-    arrput(log->outputs, output);
+    arrput(log->outputs, ((Output){xstrdup(path), stream}));
     return &arrlast(log->outputs);
 }
 
@@ -51,6 +53,7 @@ static const Output *output_at(ScalarLog *log, char *path, Error *error) {
 
 enum { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };
 enum { EVENT_WALL_TIME = 1, EVENT_STEP = 2, EVENT_FILE_VERSION = 3, EVENT_SUMMARY = 5 };
+enum { EVENT_SESSION_LOG = 7, SESSION_STATUS = 1, STATUS_START = 1 };
 enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_SIMPLE = 2 };
 
 typedef struct {
@@ -114,14 +117,21 @@ static bool write_event(const Output *output, int64_t step, unsigned field, cons
     return flush(output, error);
 }
 
+/* At the start of a session, TensorBoard drops what earlier files have from that step on. */
+static bool mark_resumption(const Output *output, int64_t step, Error *error) {
+    static const unsigned char start[] = {SESSION_STATUS << 3 | WIRE_VARINT, STATUS_START};
+    return write_event(output, step, EVENT_SESSION_LOG, start, sizeof start, error);
+}
+
 static bool start_events(ScalarLog *log, Error *error) {
     static const char version[] = "brain.Event:2";
     static int files; /* two logs of a run may share a folder */
-    const Output *output = output_at(log,
-                                     xformat("%s/events.out.tfevents.%lld.ballast.%d.%d",
-                                             log->folder, (long long)time(NULL), getpid(), files++),
-                                     error);
-    return output && write_event(output, 0, EVENT_FILE_VERSION, version, strlen(version), error);
+    char *path = xformat("%s/events.out.tfevents.%lld.ballast.%d.%d", log->folder,
+                         (long long)time(NULL), getpid(), files++);
+    const Output *output = open_output(log, path, 0, error);
+    free(path);
+    return output && write_event(output, 0, EVENT_FILE_VERSION, version, strlen(version), error) &&
+           (!log->reached || mark_resumption(output, log->reached + 1, error));
 }
 
 static bool put_event(ScalarLog *log, const char *tag, int64_t step, float number, Error *error) {
@@ -134,11 +144,39 @@ static bool put_event(ScalarLog *log, const char *tag, int64_t step, float numbe
 
 /* ---- CSV ---- */
 
+/* The bytes of the header and of the whole lines before `step`. */
+static int64_t bytes_before(const Mapping *file, int64_t step) {
+    const char *text = (const char *)file->bytes;
+    int64_t at = 0;
+    for (const char *end; (end = memchr(text + at, '\n', (size_t)(file->size - at)));) {
+        if (at > 0 && (!isdigit(file->bytes[at]) || strtoll(text + at, NULL, 10) >= step))
+            break;
+        at = end + 1 - text;
+    }
+    return at;
+}
+
+/* `step` is that of the first line to come, which may repeat a last evaluation. */
+static const Output *open_csv(ScalarLog *log, const char *path, int64_t step, Error *error) {
+    int64_t kept = 0;
+    if (log->reached && file_exists(path)) {
+        Mapping file;
+        if (!file_map(path, &file, error))
+            return NULL;
+        kept = bytes_before(&file, min64(step, log->reached + 1));
+        file_unmap(&file);
+    }
+    return open_output(log, path, kept, error);
+}
+
 static bool put_line(ScalarLog *log, const char *tag, int64_t step, double value, Error *error) {
     char *path = xformat("%s/%s.csv", log->folder, tag);
     for (char *slash = path + strlen(log->folder) + 1; (slash = strchr(slash, '/'));)
         *slash = '_';
-    const Output *output = output_at(log, path, error);
+    const Output *output = find_output(log, path);
+    if (!output)
+        output = open_csv(log, path, step, error);
+    free(path);
     if (!output)
         return false;
     const char *last = strrchr(tag, '/');
@@ -148,9 +186,9 @@ static bool put_line(ScalarLog *log, const char *tag, int64_t step, double value
     return flush(output, error);
 }
 
-ScalarLog *scalar_log_open(ScalarFormat format, const char *folder, bool append, Error *error) {
+ScalarLog *scalar_log_open(ScalarFormat format, const char *folder, int64_t reached, Error *error) {
     ScalarLog *log = NEW(ScalarLog, 1);
-    *log = (ScalarLog){format, xstrdup(folder), append, NULL};
+    *log = (ScalarLog){format, xstrdup(folder), reached, NULL};
     if (folder_create(folder, error) && (format == SCALARS_CSV || start_events(log, error)))
         return log;
     (void)!scalar_log_close(log, &(Error){0});

@@ -10,8 +10,9 @@ typedef enum {
 
 typedef struct ScalarLog ScalarLog;
 
-/* Makes the folder. With `append`, CSV files that are there are added to. NULL on error. */
-ScalarLog *scalar_log_open(ScalarFormat format, const char *folder, bool append, Error *error);
+/* Makes the folder. A resumed run gives the step that it has `reached`, and a new one 0: what an
+ * earlier run put after that step is dropped. NULL on error. */
+ScalarLog *scalar_log_open(ScalarFormat format, const char *folder, int64_t reached, Error *error);
 
 /* The value is in its file on return. */
 MUST_CHECK bool scalar_log_put(ScalarLog *log, const char *tag, int64_t step, double value,

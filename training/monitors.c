@@ -50,8 +50,10 @@ static bool reports_to_tensorboard(const ReportSettings *settings) {
 
 /* Takes `folder`. */
 static bool open_log(Monitors *monitors, int log, char *folder, Error *error) {
-    monitors->logs[log] = scalar_log_open(log == DEEPSPEED_CSV ? SCALARS_CSV : SCALARS_TENSORBOARD,
-                                          folder, monitors->trainer->progress.step > 0, error);
+    const Progress *progress = &monitors->trainer->progress;
+    monitors->logs[log] =
+        scalar_log_open(log == DEEPSPEED_CSV ? SCALARS_CSV : SCALARS_TENSORBOARD, folder,
+                        log == TRAINER_EVENTS ? progress->step : progress->samples, error);
     free(folder);
     return monitors->logs[log];
 }
@@ -194,7 +196,7 @@ bool monitors_evaluation(Monitors *monitors, int64_t step, const Results *result
 }
 
 bool monitors_finish(Monitors *monitors, Error *error) {
-    if (!monitors || !monitors->steps_seen)
+    if (!monitors || !monitors->trainer->progress.step)
         return true;
     const Model *model = monitors->trainer->job->model;
     char *subtitle =

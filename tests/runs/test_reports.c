@@ -3,6 +3,7 @@
 
 #include <glob.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/file.h"
 
@@ -35,6 +36,24 @@ TEST(csv_monitor_repeats_the_log_by_samples) {
     CHECK_HOLDS(read_text("csv/job/Train_Samples_lr.csv"), "step,lr\n2,5e-05\n");
     CHECK(!file_exists("csv/job/Train_Samples_loss_scale.csv"));
     CHECK(file_exists("out/loss.png") && !file_exists("out/breakdown.json"));
+}
+
+TEST(a_resumed_run_reports_as_one_that_never_stopped) {
+    static const char *const FILES[] = {"loss.png", "DeepSpeedJobName/Train_Samples_train_loss.csv",
+                                        "DeepSpeedJobName/Eval_Samples_loss.csv"};
+    const char *run = test_format(
+        "%s --validation_file spans-6-1.jsonl --eval_steps 1 --save_steps 1 --csv_monitor",
+        short_run());
+    program_ok("%s --output_dir whole", run);
+    program_ok("%s", run);
+    for (int step = 1; step <= 3; step += 2) { /* after the last, no step is left to do */
+        CHECK(unlink("out/loss.png") == 0);
+        program_ok("%s --resume_from_checkpoint out/checkpoint-%d --logging_dir logs-%d", run, step,
+                   step);
+        for (int i = 0; i < COUNT_OF(FILES); i++)
+            CHECK(same_files(test_format("whole/%s", FILES[i]), test_format("out/%s", FILES[i])));
+    }
+    CHECK(events_hold("logs-1", "\x10\2\x3a\2\x08\1")); /* a session starts at step 2 */
 }
 
 TEST(each_family_gets_its_own_tags) {

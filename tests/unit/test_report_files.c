@@ -115,7 +115,7 @@ TEST(an_event_is_a_framed_protocol_buffer) {
     const uint32_t crc = 0xe3069283; /* CRC-32C's published check value */
     CHECK_INT(event_checksum("123456789", 9), (uint32_t)((crc >> 15 | crc << 17) + 0xa282ead8));
 
-    ScalarLog *log = scalar_log_open(SCALARS_TENSORBOARD, "logs", false, &test_error);
+    ScalarLog *log = scalar_log_open(SCALARS_TENSORBOARD, "logs", 0, &test_error);
     CHECK_OK(log && scalar_log_put(log, "a/b", 300, 1.5, &test_error) &&
              scalar_log_close(log, &test_error));
     glob_t found;
@@ -140,13 +140,24 @@ TEST(an_event_is_a_framed_protocol_buffer) {
     CHECK(memcmp(last.event + 9, after_time, sizeof after_time) == 0);
 }
 
-TEST(a_resumed_csv_has_one_header) {
-    for (int step = 1; step <= 2; step++) {
-        ScalarLog *log = scalar_log_open(SCALARS_CSV, "logs", step > 1, &test_error);
-        CHECK_OK(log && scalar_log_put(log, "A/lr", step, 0.5, &test_error) &&
+TEST(a_resumed_csv_drops_what_came_after_its_checkpoint) {
+    static const struct {
+        const char *before;
+        int reached, next;
+        const char *kept;
+    } CASES[] = {
+        {"step,lr\n2,1\n4,1\n6,1\n", 0, 2, ""},      {"step,lr\n2,1\n4,1\n6,1\n", 2, 8, "2,1\n"},
+        {"step,lr\n2,1\n4,1\n", 4, 6, "2,1\n4,1\n"}, {"step,lr\n2,1\n4,1\n", 4, 4, "2,1\n"},
+        {"step,lr\n8,1\n1", 8, 10, "8,1\n"},         {"ste", 2, 4, ""},
+    };
+    for (int i = 0; i < COUNT_OF(CASES); i++) {
+        test_write("logs/A_lr.csv", CASES[i].before);
+        ScalarLog *log = scalar_log_open(SCALARS_CSV, "logs", CASES[i].reached, &test_error);
+        CHECK_OK(log && scalar_log_put(log, "A/lr", CASES[i].next, 0.5, &test_error) &&
                  scalar_log_close(log, &test_error));
+        CHECK_TEXT(read_text("logs/A_lr.csv"),
+                   test_format("step,lr\n%s%d,0.5\n", CASES[i].kept, CASES[i].next));
     }
-    CHECK_TEXT(read_text("logs/A_lr.csv"), "step,lr\n1,0.5\n2,0.5\n");
 }
 
 TEST(waiting_is_what_the_compute_stream_did_not_use) {
