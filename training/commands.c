@@ -36,7 +36,7 @@ static bool show_plan(const Job *job, Error *error) {
 }
 
 bool command_plan(int argc, char *const *argv, Error *error) {
-    Job job = {.only_planned = true};
+    Job job = {.needs = NEEDS_ONLY_CONFIG};
     const bool ok =
         job_open(&job, argc, argv, error) && job_build_model(&job, error) && show_plan(&job, error);
     job_close(&job);
@@ -59,7 +59,7 @@ static void show_token_files(const Job *job) {
 }
 
 bool command_tokenize(int argc, char *const *argv, Error *error) {
-    Job job = {0};
+    Job job = {.needs = NEEDS_NO_WEIGHTS};
     const bool ok = job_open(&job, argc, argv, error) && job_open_data(&job, error);
     if (ok)
         show_token_files(&job);

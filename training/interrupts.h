@@ -29,3 +29,8 @@ Interrupt interrupts_take(Ranks *ranks);
 
 /* The signal that a run ends by; 0 when it goes on. */
 int interrupt_signal(Interrupt interrupt);
+
+/* As a shell reports that signal. */
+static inline ExitStatus interrupt_status(int signal_number) {
+    return (ExitStatus)(128 + signal_number);
+}

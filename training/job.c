@@ -31,7 +31,7 @@ static bool settle_task(Job *job, Error *error) {
     spec->options = config->data;
     spec->task = config->task_given ? config->task : task_of_model(job);
     if (!config->task_given && has_data && !spec_infer_task(spec, error)) {
-        if (!job->only_planned)
+        if (job->needs != NEEDS_ONLY_CONFIG)
             return false;
         spec->task = task_of_model(job);
     }
@@ -44,7 +44,7 @@ static bool settle_task(Job *job, Error *error) {
 bool job_open(Job *job, int argc, char *const *argv, Error *error) {
     Config *config = &job->config;
     if (!config_load(argc, argv, config, error) ||
-        !names_resolve(config, job->only_planned, &job->paths, error))
+        !names_resolve(config, job->needs, &job->paths, error))
         return false;
     job->spec = (DataSpec){.seed = (uint64_t)config->data_seed, .type_count = 2};
     if (config->model_name_or_path || config->config_name) {

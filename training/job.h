@@ -9,7 +9,7 @@
 
 /* Starts as zeros, and owns all it points to. What a command does not need stays NULL. */
 typedef struct {
-    bool only_planned; /* set it first: the data files then need not exist */
+    Needs needs; /* set it first */
     Config config;
     NamedPaths paths;
     ModelFolder *folder;

@@ -17,9 +17,9 @@ static bool resolve_model(const char *key, const char **name, int parts, HubOpti
     return true;
 }
 
-static bool resolve_models(Config *config, bool only_planned, NamedPaths *paths, Error *error) {
-    const int tokenizer = only_planned ? 0 : HUB_TOKENIZER;
-    const int weights = only_planned ? 0 : HUB_WEIGHTS;
+static bool resolve_models(Config *config, Needs needs, NamedPaths *paths, Error *error) {
+    const int tokenizer = needs == NEEDS_ONLY_CONFIG ? 0 : HUB_TOKENIZER;
+    const int weights = needs == NEEDS_ALL ? HUB_WEIGHTS : 0;
     const int own_tokenizer = config->tokenizer_name ? 0 : tokenizer;
     return resolve_model("config_name", &config->config_name,
                          HUB_CONFIG | (config->model_name_or_path ? 0 : own_tokenizer), config->hub,
@@ -91,11 +91,12 @@ static bool resolve_glue_task(Config *config, bool only_planned, Error *error) {
     return true;
 }
 
-bool names_resolve(Config *config, bool only_planned, NamedPaths *paths, Error *error) {
+bool names_resolve(Config *config, Needs needs, NamedPaths *paths, Error *error) {
+    const bool only_planned = needs == NEEDS_ONLY_CONFIG;
     const bool ok =
         (!config->task_name || resolve_glue_task(config, only_planned, error)) &&
         (!config->dataset_name || resolve_dataset(config, only_planned, paths, error)) &&
-        resolve_models(config, only_planned, paths, error);
+        resolve_models(config, needs, paths, error);
     const bool has_hub_model = paths->model || paths->config || paths->tokenizer;
     const char *revision = config->hub.revision;
     if (ok && !has_hub_model && revision && strcmp(revision, "main") != 0)

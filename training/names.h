@@ -10,6 +10,12 @@ typedef struct {
     char *files[SPLIT_COUNT];
 } NamedPaths;
 
-/* Downloads what the caches lack: for a plan, only a model's config.json. */
-MUST_CHECK bool names_resolve(Config *config, bool only_planned, NamedPaths *paths, Error *error);
+typedef enum {
+    NEEDS_ALL,
+    NEEDS_NO_WEIGHTS,
+    NEEDS_ONLY_CONFIG, /* the model's config.json; the data files need not exist */
+} Needs;
+
+/* Downloads what is needed and the caches lack. */
+MUST_CHECK bool names_resolve(Config *config, Needs needs, NamedPaths *paths, Error *error);
 void named_paths_free(NamedPaths *paths);

@@ -78,7 +78,7 @@ static bool stop(Run *run, Saver *saver, int signal_number, Error *error) {
     fail(error, "stopped by a signal after step %" PRId64 ", which is saved. To go on: %s", step,
          command);
     free(command);
-    error->status = (ExitStatus)(128 + signal_number); /* as a shell reports that signal */
+    error->status = interrupt_status(signal_number);
     return false;
 }
 

@@ -1,13 +1,12 @@
 /* `./train sweep`: times each strategy at growing batch sizes. docs/sweep.md has the method. */
 #include <inttypes.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "base/containers.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "training/commands.h"
+#include "training/interrupts.h"
 #include "training/output_dir.h"
 #include "training/sweep_examples.h"
 #include "training/sweep_plan.h"
@@ -18,8 +17,6 @@ static const double SHARE_OF_FREE_HOST_MEMORY = 0.8;
 
 /* The rate has no bearing on time, and at this one random weights neither diverge nor learn. */
 static const double RATE = 1e-7;
-
-static atomic_bool interrupted;
 
 /* Owns all that it points to. */
 typedef struct {
@@ -32,6 +29,7 @@ typedef struct {
     SweepRow *planned; /* an stb_ds array */
     SweepTable table;  /* the rows that are done */
     char *csv, *chart, *winner, *winner_output;
+    int signal; /* that asked for an early end, or 0 */
 } Survey;
 
 static bool name_files(Survey *survey, Error *error) {
@@ -128,6 +126,12 @@ static bool keep_row(Survey *survey, const SweepRow *row, Error *error) {
     return sweep_save_csv(&survey->table, survey->csv, error);
 }
 
+static bool goes_on(Survey *survey) {
+    if (!survey->signal)
+        survey->signal = interrupt_signal(interrupts_take(&survey->ranks));
+    return !survey->signal;
+}
+
 /* `rows` are all of one strategy. One engine serves them, as pinning memory is slow. */
 static bool time_strategy(Survey *survey, SweepRow *rows, int64_t count, Error *error) {
     const char *name = strategy_name(rows->strategy);
@@ -141,25 +145,21 @@ static bool time_strategy(Survey *survey, SweepRow *rows, int64_t count, Error *
     log_live("%s: taking memory", name);
     bool ok =
         !batch || rig_open(&rig, &survey->job, survey->device, &largest, &survey->examples, error);
-    for (SweepRow *row = rows; row < rows + count && ok && !interrupted; row++) {
+    for (SweepRow *row = rows; row < rows + count && ok && goes_on(survey); row++) {
         log_live("row %td of %td: %s at %" PRId64, row - survey->planned + 1,
                  arrlen(survey->planned), name, row->batch);
-        ok = (!row->fits || rig_time(&rig, row, error)) && keep_row(survey, row, error);
+        ok = (!row->fits || rig_time(&rig, row, error)) &&
+             (!goes_on(survey) || keep_row(survey, row, error));
     }
     rig_close(&rig);
     return ok;
 }
 
-static void on_signal(int number) {
-    interrupted = true;
-}
-
 static bool time_all(Survey *survey, Error *error) {
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-    ASSERT(sigaction(SIGINT, &action, NULL) == 0 && sigaction(SIGTERM, &action, NULL) == 0);
+    interrupts_hold_stops();
     sweep_print_heading(&survey->table, survey->job.config.json ? stderr : stdout);
     SweepRow *rows = survey->planned;
-    for (int64_t first = 0, end = 0; first < arrlen(rows) && !interrupted; first = end) {
+    for (int64_t first = 0, end = 0; first < arrlen(rows) && goes_on(survey); first = end) {
         while (end < arrlen(rows) && rows[end].strategy == rows[first].strategy)
             end++;
         if (!time_strategy(survey, rows + first, end - first, error))
@@ -181,9 +181,12 @@ static bool conclude(Survey *survey, Error *error) {
         log_note("wrote %s and %s; to train with the fastest settings: train %s%s", survey->csv,
                  survey->chart, survey->winner,
                  config->data.files[SPLIT_TRAIN] ? "" : " --train_file FILE");
-    if (arrlen(table->rows) < arrlen(survey->planned))
-        return fail(error, "interrupted after %td of %td rows, which are kept", arrlen(table->rows),
-                    arrlen(survey->planned));
+    if (arrlen(table->rows) < arrlen(survey->planned)) {
+        fail(error, "interrupted after %td of %td rows, which are kept", arrlen(table->rows),
+             arrlen(survey->planned));
+        error->status = interrupt_status(survey->signal);
+        return false;
+    }
     return best || reject(error, "nothing fits; raise the limit, or use smaller batch_sizes, a "
                                  "shorter max_seq_length, bf16 or fp16, or Adafactor");
 }
@@ -206,9 +209,10 @@ bool command_sweep(int argc, char *const *argv, Error *error) {
     if (argc > 0 && strcmp(argv[0], "--chart") == 0)
         return argc == 2 ? redraw(argv[1], error)
                          : reject(error, "--chart takes one file: a sweep.csv");
-    Survey survey = {.ranks = {.count = 1, .neighbours = 1}};
+    Survey survey = {.job.needs = NEEDS_NO_WEIGHTS, .ranks = {.count = 1, .neighbours = 1}};
     const bool ok =
         prepare(&survey, argc, argv, error) && time_all(&survey, error) && conclude(&survey, error);
+    interrupts_release_stops(false);
     free(survey.csv);
     free(survey.chart);
     free(survey.winner);

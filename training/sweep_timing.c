@@ -49,7 +49,9 @@ static bool run_steps(Trainer *trainer, int64_t batch, int64_t steps, Error *err
     trainer->sampler.batch = batch;
     trainer->progress =
         (Progress){.applied = trainer->progress.applied, .scaler = trainer->progress.scaler};
-    return trainer_run(trainer, steps, error);
+    const bool ok = trainer_run(trainer, steps, error);
+    interrupts_raise(trainer->interrupt); /* the step loop took it, but it is the sweep's */
+    return ok;
 }
 
 static int64_t tokens_trained(const Trainer *trainer) {

@@ -17,5 +17,5 @@ MUST_CHECK bool rig_open(Rig *rig, const Job *job, Device *device, const Setup *
                          const Examples *examples, Error *error);
 void rig_close(Rig *rig);
 
-/* Fills in the row's speed. */
+/* Fills in the row's speed. An interrupt cuts the timing short, and is left to be taken. */
 MUST_CHECK bool rig_time(Rig *rig, SweepRow *row, Error *error);

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "tests/support/data_rig.h"
-#include "tests/support/runs.h"
+#include "tests/support/ranks.h"
 #include "tests/support/server.h"
 
 static const char DEEPSPEED[] =
@@ -167,6 +167,34 @@ TEST(a_config_and_a_tokenizer_by_name_bring_no_weights) {
                "--doc_stride 8 --max_steps 1 --output_dir out",
                test_write("squad.json", SQUAD));
     CHECK_INT(server_count("hub", "safetensors"), 0);
+}
+
+static const char *tiny_model_on_the_hub(void) {
+    hub_start();
+    make_model(hub_model("me/tiny"), false);
+    return test_format("--model_name_or_path me/tiny --train_file %s --max_seq_length 32 "
+                       "--doc_stride 8 --device cpu",
+                       test_write("squad.json", SQUAD));
+}
+
+TEST(a_sweep_and_tokenizing_bring_no_weights) {
+    const char *run = tiny_model_on_the_hub();
+    program_ok("tokenize %s", run);
+    program_ok("sweep %s --batch_sizes 1 --strategies plain --output_dir out", run);
+    CHECK_INT(server_count("hub", "safetensors"), 0);
+    CHECK_HOLDS(read_text("out/fastest.json"), "\"me/tiny\"");
+}
+
+TEST(ranks_download_a_model_once_and_resume_offline) {
+    const char *run = test_format("%s $TRAIN %s --train_batch_size 3 --output_dir out "
+                                  "--resume_from_checkpoint true",
+                                  mpirun(3), tiny_model_on_the_hub());
+    command_ok(command_start("first", 120, "%s --max_steps 1", run));
+    CHECK_INT(server_count("hub", "GET /me/tiny/resolve/" SERVED_COMMIT "/model.safetensors"), 1);
+    CHECK(setenv("HF_HUB_OFFLINE", "1", 1) == 0);
+    const Outcome rest = command_ok(command_start("rest", 120, "%s --max_steps 2", run));
+    CHECK_HOLDS(rest.err, "resuming from out/checkpoint-1");
+    CHECK(!strstr(rest.err, "model_name_or_path was"));
 }
 
 TEST(a_mistyped_folder_is_not_looked_for_on_the_hub) {

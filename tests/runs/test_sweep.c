@@ -118,7 +118,7 @@ TEST(an_interrupted_sweep_keeps_its_rows) {
     for (int waited = 0; !file_exists("out/sweep.csv"); waited++)
         CHECK(waited < 12000 && nanosleep(&(struct timespec){0, 5000000}, NULL) == 0);
     CHECK(kill(sweep, SIGINT) == 0);
-    CHECK_INT(program_wait(sweep), EXIT_FAILED);
+    CHECK_INT(program_wait(sweep), 128 + SIGINT);
     CHECK_HOLDS(read_text("out/sweep.csv"), "\nplain,1,1,");
     CHECK(file_exists("out/sweep.png") && file_exists("out/fastest.json"));
 }
