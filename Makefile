@@ -75,7 +75,6 @@ train: $(BUILD)/train
 	@cmp -s $< $@ || cp -f $< $@
 
 demo: train ## fine-tune a small BERT, and show F1 before and after
-	scripts/fetch.sh sentence-transformers/all-MiniLM-L6-v2
 	./train configs/demo.json
 
 test: $(BUILD)/train $(TESTS) ## the tests that need no GPU, Python or network

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fetches models from the Hugging Face hub, and SQuAD from its authors.
+# Fetches models from the Hugging Face hub, and SQuAD from its authors, as plain files to copy
+# elsewhere. A run needs none of this: it downloads what its config names.
 set -euo pipefail
 
 readonly HUB=${HF_ENDPOINT:-https://huggingface.co}
