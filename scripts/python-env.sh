@@ -9,7 +9,7 @@ folder=${XDG_CACHE_HOME:-$HOME/.cache}/ballast/python-$key
 if [[ ! -e $folder/ready ]]; then
     echo "Installing the packages of $requirements into $folder" >&2
     python3 -m venv --clear "$folder" >&2
-    "$folder/bin/pip" install --quiet --no-compile -r "$requirements" >&2
+    "$folder/bin/pip" install --quiet --no-compile --no-cache-dir -r "$requirements" >&2
     touch "$folder/ready"
 fi
 echo "$folder"

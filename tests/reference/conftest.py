@@ -16,6 +16,26 @@ DEVICE = os.environ.get("BALLAST_DEVICE", "cpu")
 torch.set_num_threads(1)  # the models are tiny
 transformers.logging.disable_progress_bar()
 
+worst = {}
+
+
+@pytest.fixture
+def measured(request):
+    """Passes an error through, and keeps the worst of each kind for SHOW_FIGURES to print."""
+
+    def keep(kind, value):
+        key = kind, request.node.name
+        worst[key] = max(value, worst.get(key, value))
+        return value
+
+    return keep
+
+
+def pytest_terminal_summary(terminalreporter):
+    if os.environ.get("SHOW_FIGURES"):
+        for (kind, test), value in sorted(worst.items()):
+            terminalreporter.write_line(f"{kind}: {value:.2g} in {test}")
+
 
 def run(program, *arguments):
     path = BUILD / program

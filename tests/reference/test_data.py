@@ -271,15 +271,15 @@ def official_scores(questions, predictions):
     return squad_metrics.squad_evaluate(golds, predictions), raw
 
 
-def check_official(ours, theirs):
-    assert ours["exact_match"] == pytest.approx(theirs["exact"], abs=1e-9)
+def check_official(ours, theirs, measured):
+    assert measured("score", abs(ours["exact_match"] - theirs["exact"])) <= 1e-9
     for key in theirs:
         if not key.startswith("best"):
-            assert ours[key] == pytest.approx(theirs[key], abs=1e-9), key
+            assert measured("score", abs(ours[key] - theirs[key])) <= 1e-9, key
 
 
-@pytest.mark.parametrize("source", ["drawn", "dev-v2.0"])
-def test_score_equals_the_official_metric(source):
+@pytest.mark.parametrize("source", ["drawn", "dev-v1.1", "dev-v2.0"])
+def test_score_equals_the_official_metric(source, measured):
     if source == "drawn":
         questions = drawn_questions(2000)
         path = save("q.json", questions)
@@ -293,7 +293,7 @@ def test_score_equals_the_official_metric(source):
         text = question["context"][start : start + len(answer["text"]) + draw.choice([0, 0, 6])]
         predictions[question["id"]] = draw.choice([str, str.upper, str.title])(text)
     ours = json.loads(b"".join(run("train", "score", path, save("p.json", predictions))))
-    check_official(ours, official_scores(questions, predictions)[0])
+    check_official(ours, official_scores(questions, predictions)[0], measured)
     assert 20 < ours["exact_match"] < ours["f1"] < 90
 
 
@@ -312,7 +312,7 @@ def best_spans(context, windows, most=20, longest=30):
     return best if null in best else [*best, null]
 
 
-def test_spans_are_chosen_as_run_qa_chooses_them():
+def test_spans_are_chosen_as_run_qa_chooses_them(measured):
     questions = drawn_questions()
     windows = run_qa_windows(BERT, questions, 64, 16)
     draw = np.random.default_rng(1)
@@ -337,7 +337,7 @@ def test_spans_are_chosen_as_run_qa_chooses_them():
     predictions = {name: "" if odds[name] > -0.5 else attempts[name] for name in odds}
     assert load("eval_null_odds.json") == odds
     assert load("eval_predictions.json") == predictions
-    check_official(ours, official_scores(questions, predictions)[0])
+    check_official(ours, official_scores(questions, predictions)[0], measured)
 
     swept, answerable = {}, {q["id"]: bool(q["answers"]) for q in questions}
     raw = official_scores(questions, attempts)[1]

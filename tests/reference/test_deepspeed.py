@@ -90,10 +90,11 @@ def rates_of(kind, params, log):
 
 
 @pytest.mark.parametrize(("kind", "params"), SCHEDULES)
-def test_schedule(steps, kind, params):
+def test_schedule(steps, measured, kind, params):
     log = steps(scheduler={"type": kind, "params": params})
     want = list(rates_of(kind, params, log))
-    assert [line["learning_rate"] for line in log] == pytest.approx(want, rel=1e-12, abs=1e-18)
+    for line, rate in zip(log, want, strict=True):
+        assert measured("rate", abs(line["learning_rate"] - rate) / max(rate, 1e-6)) <= 1e-12
 
 
 @pytest.mark.parametrize(("hysteresis", "consecutive"), [(1, False), (2, False), (3, True)])
@@ -190,7 +191,7 @@ OPTIMIZERS = [
 ]
 
 
-def check_optimizer(folder, kind, params, reference, schedule=None):
+def check_optimizer(folder, measured, kind, params, reference, schedule=None):
     """Every other gradient is long enough to be clipped."""
     torch.manual_seed(0)
     start = 0.05 * torch.randn(SHAPE)
@@ -217,14 +218,15 @@ def check_optimizer(folder, kind, params, reference, schedule=None):
         if scheduler:
             scheduler.step()
         # Of the way that the weights have moved, which is far stricter than of the weights.
-        assert (got - weights).norm() <= 1e-4 * (weights - start).norm()
+        error = (got - weights).norm() / (weights - start).norm()
+        assert measured("optimizer", error.item()) <= 1e-4
 
 
 @pytest.mark.parametrize(("kind", "params", "reference"), OPTIMIZERS)
-def test_optimizer(tmp_path, kind, params, reference):
-    check_optimizer(tmp_path, kind, params, reference)
+def test_optimizer(tmp_path, measured, kind, params, reference):
+    check_optimizer(tmp_path, measured, kind, params, reference)
 
 
 @pytest.mark.parametrize("reference", [torch_adam, compiled(DeepSpeedCPUAdam)])
-def test_one_cycle_moves_the_betas(tmp_path, reference):
-    check_optimizer(tmp_path, "AdamW", DECAYS, reference, CYCLE | AFTER_CYCLE)
+def test_one_cycle_moves_the_betas(tmp_path, measured, reference):
+    check_optimizer(tmp_path, measured, "AdamW", DECAYS, reference, CYCLE | AFTER_CYCLE)

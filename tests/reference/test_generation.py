@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import ROOT
 from huggingface_hub import snapshot_download
 from tiny_models import Case, make_examples, make_model
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -67,24 +68,30 @@ def test_tiny_models_generate_as_hugging_face_does(family, beams, options, one_b
     assert len({len(ids) for ids in theirs}) > 2, "the outputs are too alike to test the search"
 
 
-@pytest.mark.skipif(not SQUAD_DEV, reason="takes minutes; set BALLAST_SQUAD_DEV to dev-v1.1.json")
-@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
-@pytest.mark.parametrize("beams", [1, 4])
-def test_pretrained_models_answer_as_hugging_face_does(name, beams, one_batch):
-    folder = snapshot_download(name, allow_patterns=["*.json", "*.model", "model.safetensors"])
-    raw = Path(SQUAD_DEV).read_bytes()
-    articles = json.loads(gzip.decompress(raw) if SQUAD_DEV.endswith(".gz") else raw)["data"]
-    prompts = [
+def prompts(path, count):
+    """Evenly spread over a SQuAD file."""
+    raw = path.read_bytes()
+    articles = json.loads(gzip.decompress(raw) if path.suffix == ".gz" else raw)["data"]
+    every = [
         f"question: {question['question']} context: {paragraph['context']}"
         for article in articles
         for paragraph in article["paragraphs"]
         for question in paragraph["qas"]
     ]
+    return every[:: len(every) // count][:count]
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+@pytest.mark.parametrize("beams", [1, 4])
+def test_pretrained_models_answer_as_hugging_face_does(name, beams, one_batch):
+    """SQuAD's 200 questions take minutes, so by default a few of the demo's stand in."""
+    chosen = prompts(Path(SQUAD_DEV), 200) if SQUAD_DEV else prompts(ROOT / "demo/dev.json", 8)
+    folder = snapshot_download(name, allow_patterns=["*.json", "*.model", "model.safetensors"])
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    chosen = prompts[:: len(prompts) // 200][:200]
     sources = sorted(tokenizer(chosen, truncation=True, max_length=384).input_ids, key=len)
 
     examples = [{"ids": ids} for ids in sources]
     ours = one_batch(folder, "seq2seq", examples, max_tokens=30, beams=beams, batch=8)
     model = AutoModelForSeq2SeqLM.from_pretrained(folder)
-    assert ours["generated"] == their_outputs(model, sources, 30, beams)
+    theirs = their_outputs(model, sources, 30, beams)
+    assert ours["generated"] == theirs

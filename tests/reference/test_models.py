@@ -34,6 +34,10 @@ def error(got, want):
     return ((got - want.flatten()).norm() / want.norm()).item()
 
 
+def loss_error(got, want):
+    return abs(got - want) / abs(want)
+
+
 def joined(gradients, names):
     return torch.cat([torch.as_tensor(gradients[name], dtype=torch.float64) for name in names])
 
@@ -44,11 +48,11 @@ def without_gradient(exact):
     return {name for name, gradient in exact.items() if gradient.norm() < 1e-9 * whole}
 
 
-def check_gradients(ours, model, examples, **options):
+def check_gradients(ours, model, examples, measured, **options):
     loss, gradients = loss_and_gradients(model, examples, torch.float32, **options)
     _, exact = loss_and_gradients(model, examples, torch.float64, **options)
-    assert ours["loss"] == pytest.approx(loss, rel=TOLERANCE)
-    assert ours["eval_loss"] == pytest.approx(loss, rel=TOLERANCE)
+    for key in ("loss", "eval_loss"):
+        assert measured("loss", loss_error(ours[key], loss)) < TOLERANCE, key
     assert ours["gradients"].keys() == gradients.keys()
 
     idle = without_gradient(exact)
@@ -57,13 +61,13 @@ def check_gradients(ours, model, examples, **options):
             assert torch.tensor(gradient).norm() < 1e-6 * joined(exact, exact).norm(), name
         else:
             assert error(gradients[name], exact[name]) < TOLERANCE / 3, f"ill-conditioned: {name}"
-            assert error(gradient, gradients[name]) < TOLERANCE, name
+            assert measured("gradient", error(gradient, gradients[name])) < TOLERANCE, name
 
 
 def check_head_output(case, ours, model, examples):
     with torch.no_grad():
         outputs = [forward(model, example) for example in examples]
-    if case.head == "seq2seq":
+    if case.writes_text:
         assert ours["output"] == []
     elif case.head == "mlm":
         best = [o.logits[0, e["masked"]].argmax(-1) for o, e in zip(outputs, examples, strict=True)]
@@ -78,11 +82,11 @@ def check_head_output(case, ours, model, examples):
 
 
 @each_case
-def test_fp32_matches_pytorch(case, one_batch, tmp_path):
+def test_fp32_matches_pytorch(case, one_batch, measured, tmp_path):
     model = saved_model(case, tmp_path)
     examples = make_examples(case, 5)
     ours = one_batch(tmp_path, case.task, examples, logit_bytes=1)
-    check_gradients(ours, model, examples)
+    check_gradients(ours, model, examples, measured)
     check_head_output(case, ours, model, examples)
 
 
@@ -93,7 +97,7 @@ def test_fp32_matches_pytorch(case, one_batch, tmp_path):
     ids=["fp16", "bf16"],
 )
 def test_16_bit_errors_are_within_twice_pytorchs(
-    case, precision, dtype, scale, one_batch, tmp_path
+    case, precision, dtype, scale, one_batch, measured, tmp_path
 ):
     model = saved_model(case, tmp_path)
     examples = make_examples(case, 8)
@@ -112,12 +116,13 @@ def test_16_bit_errors_are_within_twice_pytorchs(
             groups.setdefault(name.rsplit(".", 1)[0], []).append(name)
     for group, names in groups.items():
         want = joined(exact, names)
-        limit = 2 * error(joined(theirs, names), want)
-        assert error(joined(ours["gradients"], names), want) <= limit, group
+        ratio = error(joined(ours["gradients"], names), want) / error(joined(theirs, names), want)
+        kind = "whole" if group == "whole" else "module"
+        assert measured(f"{precision} error over PyTorch's, {kind}", ratio) <= 2, group
 
 
 @pytest.mark.parametrize("case", [Case("bert", "classification"), Case("t5", "seq2seq")], ids=str)
-def test_label_smoothing_matches_pytorch(case, one_batch, tmp_path):
+def test_label_smoothing_matches_pytorch(case, one_batch, measured, tmp_path):
     def smoothed_loss(model, examples):
         logits = [forward(model, example).logits.flatten(0, -2) for example in examples]
         labels = [torch.tensor(as_row(example)["labels"]).flatten() for example in examples]
@@ -128,21 +133,21 @@ def test_label_smoothing_matches_pytorch(case, one_batch, tmp_path):
     model = saved_model(case, tmp_path)
     examples = make_examples(case, 4)
     ours = one_batch(tmp_path, case.task, examples, label_smoothing=0.1)
-    check_gradients(ours, model, examples, loss_of=smoothed_loss)
+    check_gradients(ours, model, examples, measured, loss_of=smoothed_loss)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_sharded_16_bit_folders_load(dtype, one_batch, tmp_path):
+def test_sharded_16_bit_folders_load(dtype, one_batch, measured, tmp_path):
     case = Case("flan-t5", "seq2seq")
     model = make_model(case).to(dtype)
     model.save_pretrained(tmp_path, max_shard_size="50KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
     examples = make_examples(case, 3)
-    check_gradients(one_batch(tmp_path, case.task, examples), model, examples)
+    check_gradients(one_batch(tmp_path, case.task, examples), model, examples, measured)
 
 
 @pytest.mark.parametrize("family", ["t5", "flan-t5"])
-def test_t5_loads_with_every_copy_of_its_table_but_shared(family, one_batch, tmp_path):
+def test_t5_loads_with_every_copy_of_its_table_but_shared(family, one_batch, measured, tmp_path):
     case = Case(family, "seq2seq")
     model = saved_model(case, tmp_path)
     path = tmp_path / "model.safetensors"
@@ -151,7 +156,7 @@ def test_t5_loads_with_every_copy_of_its_table_but_shared(family, one_batch, tmp
     path.unlink()
     save_file(tensors, path)
     examples = make_examples(case, 3)
-    check_gradients(one_batch(tmp_path, case.task, examples), model, examples)
+    check_gradients(one_batch(tmp_path, case.task, examples), model, examples, measured)
 
 
 def train_in_pytorch(model, batches, rate, decay):
@@ -175,7 +180,7 @@ def train_in_pytorch(model, batches, rate, decay):
 
 
 @each_case
-def test_ten_steps_match_pytorch_and_load_back(case, train, tmp_path):
+def test_ten_steps_match_pytorch_and_load_back(case, train, measured, tmp_path):
     steps, size, rate, decay = 10, 3, 1e-3, 0.1
     model = saved_model(case, tmp_path / "model")
     examples = make_examples(case, steps * size)
@@ -186,7 +191,8 @@ def test_ten_steps_match_pytorch_and_load_back(case, train, tmp_path):
         task=case.task,
         train_file=data,
         do_train=True,
-        max_seq_length=LONGEST,
+        # Span corruption's targets may be about a fifth as long as its sources.
+        max_seq_length=5 * LONGEST if case.head == "span_corruption" else LONGEST,
         **({"max_target_length": LONGEST} if case.head == "seq2seq" else {}),
         per_device_train_batch_size=size,
         max_steps=steps,
@@ -201,7 +207,8 @@ def test_ten_steps_match_pytorch_and_load_back(case, train, tmp_path):
     batches = [examples[i : i + size] for i in range(0, len(examples), size)]
     losses = train_in_pytorch(model, batches, rate, decay)
     log = [json.loads(line) for line in (output / "log.jsonl").read_text().splitlines()]
-    assert [line["loss"] for line in log] == pytest.approx(losses, rel=TOLERANCE)
+    for line, loss in zip(log, losses, strict=True):
+        assert measured("loss", loss_error(line["loss"], loss)) < TOLERANCE, line["step"]
 
     ours, report = HEADS[case.head].from_pretrained(output, output_loading_info=True)
     assert not any(report.values()), report
@@ -209,6 +216,7 @@ def test_ten_steps_match_pytorch_and_load_back(case, train, tmp_path):
     weights = parameters(ours)
     assert weights.keys() == parameters(model).keys()
     for name, parameter in parameters(model).items():
-        assert name in idle or error(weights[name], parameter) < TOLERANCE, name
+        if name not in idle:
+            assert measured("weights", error(weights[name], parameter)) < TOLERANCE, name
     want = mean_loss(model, batches[0]).item()
     assert mean_loss(ours, batches[0]).item() == pytest.approx(want, rel=TOLERANCE)

@@ -49,6 +49,7 @@ HEADS = {
     "classification": hf.AutoModelForSequenceClassification,
     "regression": hf.AutoModelForSequenceClassification,
     "seq2seq": hf.AutoModelForSeq2SeqLM,
+    "span_corruption": hf.AutoModelForSeq2SeqLM,
 }
 
 
@@ -61,6 +62,10 @@ class Case:
     def task(self):
         return "classification" if self.head == "regression" else self.head
 
+    @property
+    def writes_text(self):
+        return HEADS[self.head] is hf.AutoModelForSeq2SeqLM
+
     def __str__(self):
         return f"{self.family}-{self.head}"
 
@@ -72,6 +77,7 @@ CASES = [
     Case("roberta", "regression"),
     Case("bert-relu", "mlm"),
     *(Case(family, "seq2seq") for family in ["t5", "flan-t5", "mt5"]),
+    Case("t5", "span_corruption"),
 ]
 
 
@@ -111,7 +117,7 @@ def make_examples(case, count, seed=0):
         elif case.head == "mlm":
             example["masked"] = sorted(draw.sample(range(length), 1 + length // 9))
             example["targets"] = words(len(example["masked"]))
-        elif case.head == "seq2seq":
+        elif case.writes_text:
             example["targets"] = [*words(draw.randint(0, 35)), 1]
         else:
             example["label"] = draw.gauss(1, 1) if case.head == "regression" else index % 3
