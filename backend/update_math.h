@@ -55,9 +55,11 @@ EXACT_FN float minus(float a, float b) {
 /* At the edge, twice the product is normal and so shows how 24 bits round. */
 EXACT_FN float product(float a, float b) {
     const float result = UNFUSED(__fmul_rn(a, b), a * b);
+    if (!FLUSH_IN_SOFTWARE)
+        return result;
     const float twice = UNFUSED(__fmul_rn(a + a, b), (a + a) * b);
     const float edge = copysignf(fabsf(twice) >= 2 * FLT_MIN ? FLT_MIN : 0, result);
-    return FLUSH_IN_SOFTWARE && fabsf(result) <= FLT_MIN ? edge : result;
+    return fabsf(result) <= FLT_MIN ? edge : result;
 }
 
 /* No quotient below FLT_MIN is near enough to round up to it in 24 bits. */

@@ -119,7 +119,7 @@ static int32_t unit_at(const char *at) {
 /* No escape is shorter than what it stands for, so `*to` stays behind the parser. */
 static bool unescape(Parser *p, char **to) {
     static const char letters[] = "\"\\/bfnrt'", meanings[] = "\"\\/\b\f\n\r\t'";
-    const char *letter = memchr(letters, p->at[1], strlen(letters) - !p->lenient);
+    const char *letter = memchr(letters, p->at[1], sizeof letters - (p->lenient ? 1 : 2));
     if (letter) {
         *(*to)++ = meanings[letter - letters];
         p->at += 2;

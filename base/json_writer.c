@@ -15,7 +15,7 @@ static void emit(JsonWriter *out, const char *text, size_t length) {
 
 static void emit_escape(JsonWriter *out, unsigned code) {
     static const char meanings[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
-    const char *meaning = code < 0x80 ? memchr(meanings, (int)code, strlen(meanings)) : NULL;
+    const char *meaning = code < 0x80 ? memchr(meanings, (int)code, sizeof meanings - 1) : NULL;
     if (meaning)
         (void)fprintf(out->stream, "\\%c", letters[meaning - meanings]);
     else

@@ -224,6 +224,7 @@ static bool add_entry(Reader *reader, const Pickled *key, const Pickled *value, 
 
 static bool add_entries(Reader *reader, StoredTensor like, StoredTensor **tensors, Error *error) {
     const Pickled *dict = reader->root;
+    ASSERT(dict);
     if (dict->kind != PICKLED_DICT && !pickled_calls(dict, ORDERED_DICT))
         return reject(error, "it holds something other than a dict");
     bool ok = true;

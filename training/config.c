@@ -112,13 +112,13 @@ static bool resolve_warmup(Asked *asked, Error *error) {
     if (steps && ratio && steps->source < ratio->source) {
         setting_override(steps, ratio);
         asked->warmup_steps = 0;
-    } else if (steps && schedule->warmup_ratio > 0 &&
+    } else if (steps && ratio && schedule->warmup_ratio > 0 &&
                (asked->warmup_steps > 0 || steps->source > ratio->source)) {
         setting_override(ratio, steps);
         schedule->warmup_ratio = 0;
     }
 
-    if (asked->warmup_steps >= 1 && asked->warmup_steps != floor(asked->warmup_steps))
+    if (steps && asked->warmup_steps >= 1 && asked->warmup_steps != floor(asked->warmup_steps))
         return reject(error, "%s: use a whole number of steps, or a share below 1", steps->label);
     schedule->warmup_steps = (int64_t)asked->warmup_steps;
     if (asked->warmup_steps > 0 && asked->warmup_steps < 1)

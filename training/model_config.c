@@ -237,7 +237,7 @@ static bool read_family(const Json *config, const char *path, Family *family, Er
     *family = FAMILY_BERT; /* the configs that Google released are older than model_type */
     if (!type && json_get(config, "type_vocab_size") && names_only_bert(config))
         return true;
-    if (!json_text(type))
+    if (!type || !json_text(type))
         return reject(error, "%s: no model_type; add one. Ballast trains %s", path, KNOWN);
     for (*family = 0; *family < FAMILY_COUNT; ++*family)
         if (strcmp(type->text, family_name(*family)) == 0)

@@ -23,10 +23,12 @@
 #define LIBRARY "libmpi.so.12" /* MPICH and its relatives */
 #endif
 
-#define FOR_EACH_FUNCTION(F)                                                              \
-    F(Allreduce)                                                                          \
-    F(Bcast) F(Comm_rank) F(Comm_set_errhandler) F(Comm_size) F(Error_string) F(Finalize) \
-        F(Iallreduce) F(Ibcast) F(Init_thread) F(Ireduce) F(Op_create) F(Op_free) F(Testall)
+/* clang-format off */
+#define FOR_EACH_FUNCTION(F) \
+    F(Allreduce) F(Bcast) F(Comm_rank) F(Comm_set_errhandler) F(Comm_size) F(Error_string) \
+    F(Finalize) F(Iallreduce) F(Ibcast) F(Init_thread) F(Ireduce) F(Op_create) F(Op_free) \
+    F(Testall)
+/* clang-format on */
 
 /* Elements in one call. MPI counts in an int, and takes buffers as large as the message. */
 enum { PIECE = 1 << 21 };

@@ -36,11 +36,12 @@ void nccl_prepare(int rank) {
 #include "backend/cuda/library.h"
 #include "zero/star.h"
 
-#define FOR_EACH_FUNCTION(F)                                                                      \
-    F(AllGather)                                                                                  \
-    F(AllReduce) F(Broadcast) F(CommDestroy) F(CommFinalize) F(CommGetAsyncError) F(CommInitRank) \
-        F(GetErrorString) F(GetLastError) F(GetUniqueId) F(GroupEnd) F(GroupStart) F(Reduce)      \
-            F(ReduceScatter)
+/* clang-format off */
+#define FOR_EACH_FUNCTION(F) \
+    F(AllGather) F(AllReduce) F(Broadcast) F(CommDestroy) F(CommFinalize) F(CommGetAsyncError) \
+    F(CommInitRank) F(GetErrorString) F(GetLastError) F(GetUniqueId) F(GroupEnd) F(GroupStart) \
+    F(Reduce) F(ReduceScatter)
+/* clang-format on */
 
 static const ncclDataType_t TYPES[] = {
     [DTYPE_F32] = ncclFloat32, [DTYPE_F16] = ncclFloat16, [DTYPE_BF16] = ncclBfloat16};

@@ -81,7 +81,7 @@ static Row row_start(const Activation *op) {
 static int64_t row_activate(const Activation *op, int64_t index, Row *row) {
     int64_t width = op->width, at = index * (op->gated ? 2 * width : width);
     load_floats(op->type, op->x, at, row->values, width);
-    if (row->bias)
+    if (op->bias)
         vector_add(row->values, row->bias, width);
     activate(op->kind, row->values, row->slopes, width);
     if (op->gated)

@@ -72,7 +72,7 @@ TEST(a_token_file_trains_as_its_source_does) {
 
 TEST(the_log_has_a_line_a_step_and_one_an_evaluation) {
     program_ok("%s " RUN " --num_train_epochs 2 --learning_rate 6e-4 --validation_file "
-                         "spans-20-0.jsonl --eval_strategy epoch",
+               "spans-20-0.jsonl --eval_strategy epoch",
                tiny_bert(1, 20, false));
     const Json *log = read_log("out");
     CHECK_INT(log->length, 8);

@@ -167,7 +167,7 @@ static void convert(Device *device, const Convert *op) {
 static double log_sum(const float *logits, int64_t count, int64_t step) {
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
-        sum += exp(logits[i * step]);
+        sum += exp((double)logits[i * step]);
     return log(sum);
 }
 

@@ -39,6 +39,7 @@ static Device *device_of(const Trial *trial, int side) {
 }
 
 Trial trial_open(Device *subject, Device *reference, int64_t most_work) {
+    CHECK(subject);
     const char *small = getenv("BALLAST_SMALL_CASES");
     Trial trial = {.subject = subject,
                    .reference = reference,

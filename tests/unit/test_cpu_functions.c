@@ -7,10 +7,10 @@ static const double CLOSE = 0x1p-22;
 TEST(the_functions_are_right_to_their_last_places) {
     for (int i = -870000; i <= 870000; i++) {
         float x = (float)i * 1e-4f;
-        CHECK_NEAR(fast_exp(x) / exp(x), 1, CLOSE);
-        CHECK_NEAR(fast_sigmoid(x) * (1 + exp(-x)), 1, CLOSE);
+        CHECK_NEAR(fast_exp(x) / exp((double)x), 1, CLOSE);
+        CHECK_NEAR(fast_sigmoid(x) * (1 + exp((double)-x)), 1, CLOSE);
         x /= 8;
-        CHECK_NEAR(fast_tanh(x), tanh(x), CLOSE * fabs(tanh(x)));
+        CHECK_NEAR(fast_tanh(x), tanh((double)x), CLOSE * fabs(tanh((double)x)));
         CHECK_NEAR(fast_normal(x).below, erfc(-x * M_SQRT1_2) / 2, CLOSE);
         CHECK_NEAR(fast_normal(x).density, exp(-0.5 * x * x) / sqrt(2 * M_PI), CLOSE);
     }

@@ -218,8 +218,10 @@ TEST(software_flushes_as_x86_does) {
         const float pairs[][2] = {{FLT_MIN - b, b}, {FLT_MIN / b, b}, {FLT_MIN / b, 1 / b}};
         for (int p = 0; p < COUNT_OF(pairs); p++) {
             float a = nextafterf(nextafterf(pairs[p][0], 0), 0);
-            for (int step = 0; step < 4; step++, a = nextafterf(a, copysignf(INFINITY, a)))
+            for (int step = 0; step < 4; step++) {
                 near_misses += check_flushing(a, pairs[p][1]);
+                a = nextafterf(a, copysignf(INFINITY, a));
+            }
         }
     }
     CHECK(near_misses > 100);
