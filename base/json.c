@@ -65,9 +65,15 @@ PRINTF_LIKE(2) static bool refuse(const Parser *p, const char *format, ...) {
                   cause);
 }
 
+static bool starts_comment(const char *at) {
+    return at[0] == '#' || (at[0] == '/' && (at[1] == '/' || at[1] == '*'));
+}
+
 static bool expected(const Parser *p, const char *what) {
     if (p->at == p->end)
         return refuse(p, "expected %s, but the text ends", what);
+    if (!p->lenient && starts_comment(p->at))
+        return refuse(p, "expected %s, not a comment, which only a run's config may have", what);
     if (isgraph((unsigned char)*p->at))
         return refuse(p, "expected %s, not '%c'", what, *p->at);
     return refuse(p, "expected %s, not byte 0x%02x", what, (unsigned char)*p->at);
@@ -78,10 +84,6 @@ static void advance(Parser *p) {
         p->line++;
         p->line_start = p->at;
     }
-}
-
-static bool starts_comment(const char *at) {
-    return at[0] == '#' || (at[0] == '/' && (at[1] == '/' || at[1] == '*'));
 }
 
 /* False for a comment that never closes; the caller then trips over it. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/alloc.h"
+
 /* Far above any real model, and low enough that no count of bytes can overflow. */
 enum {
     MOST_WORDS = 1 << 24,
@@ -28,7 +30,10 @@ static const Json *lookup(const Reader *reader, const char *key) {
 
 static void refuse(Reader *reader, const char *key, const char *why) {
     const Json *value = json_get(reader->config, key);
-    if (!reader->failed)
+    if (!reader->failed && json_text(value))
+        reject(reader->error, "%s:%d: %s %s (it is the text \"%.80s\")", reader->path, value->line,
+               key, why, json_text(value));
+    else if (!reader->failed)
         reject(reader->error, "%s:%d: %s %s", reader->path, value ? value->line : 1, key, why);
     reader->failed = true;
 }
@@ -41,9 +46,9 @@ static int32_t whole(Reader *reader, const char *key, int32_t fallback, int32_t 
         return fallback;
     if (json_to_int(value, &number) && number >= least && number <= most)
         return (int32_t)number;
-    reject(reader->error, "%s:%d: %s must be a whole number from %d to %d", reader->path,
-           value->line, key, least, most);
-    reader->failed = true;
+    char *why = xformat("must be a whole number from %d to %d", least, most);
+    refuse(reader, key, why);
+    free(why);
     return fallback;
 }
 

@@ -51,6 +51,18 @@ static const char *find_nearest(Slice context, Slice answer, size_t at, size_t r
     return ahead <= reach ? context.bytes + at + ahead : NULL;
 }
 
+/* The start of `text`, if it is `answer` but for the kinds of white space; else NULL. */
+static Slice match_any_spaces(Slice text, Slice answer) {
+    Slice rest = text;
+    while (answer.length > 0 && rest.length > 0) {
+        int32_t wanted = slice_take(&answer), got = slice_take(&rest);
+        if (got != wanted && !(is_white_space(got) && is_white_space(wanted)))
+            return (Slice){0};
+    }
+    return answer.length > 0 ? (Slice){0}
+                             : slice_trim(slice_between(text, 0, text.length - rest.length));
+}
+
 /* The first answer's place in the context, without the white space around it; NULL if not found. */
 static Slice place_answer(Maker *maker, const Sample *sample) {
     Slice context = sample->second, given = list_first(sample->answers), answer = slice_trim(given);
@@ -65,10 +77,12 @@ static Slice place_answer(Maker *maker, const Sample *sample) {
         slice_equal(slice_between(context, at, at + given.length), given))
         return (Slice){context.bytes + at + (answer.bytes - given.bytes), answer.length};
     bool beyond_end = sample->answer_start > (int64_t)(context.length + drift + NEAR_BYTES);
-    const char *near = beyond_end ? NULL : find_nearest(context, answer, at, drift + NEAR_BYTES);
-    if (near)
+    Slice near = match_any_spaces(slice_between(context, at, context.length), given);
+    if (!near.bytes && !beyond_end)
+        near = (Slice){find_nearest(context, answer, at, drift + NEAR_BYTES), answer.length};
+    if (near.bytes)
         tally_id(&maker->tally, TALLY_REPAIRED, sample->id);
-    return (Slice){near, answer.length};
+    return near;
 }
 
 /* A window that lacks part of the answer keeps pointing at its first token. */

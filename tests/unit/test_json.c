@@ -68,6 +68,8 @@ TEST(strict_errors_say_where_and_why) {
     CHECK_REJECTS(strict(""), "x:1:1: expected a value, but the text ends");
     CHECK_REJECTS(strict("{\n \"a\": 1\n \"b\": 2}"), "x:3:2: expected ',' or '}', not '\"'");
     CHECK_REJECTS(strict("[1,]"), "remove the ','");
+    CHECK_REJECTS(strict("// c\n1"), "x:1:1: expected a value, not a comment");
+    CHECK_REJECTS(strict("[1 # c\n]"), "x:1:4: expected ',' or ']', not a comment");
     CHECK_REJECTS(strict("[1}"), "expected ',' or ']'");
     CHECK_REJECTS(strict("{a: 1}"), "a key in quotes");
     CHECK_REJECTS(strict("{\"a\" 1}"), "':'");

@@ -231,6 +231,8 @@ TEST(what_we_lack_is_refused_by_name) {
         {"bert", "\"pruned_heads\": {\"0\": [1]}", "pruned_heads"},
         {"bert", "\"hidden_act\": \"mish\"", "hidden_act names an activation"},
         {"bert", "\"hidden_size\": \"768\"", "hidden_size must be a whole number"},
+        {"bert", "\"hidden_size\": \"768\"", "it is the text \"768\""},
+        {"bert", "\"hidden_act\": \" gelu\"", "it is the text \" gelu\""},
         {"bert", "\"hidden_size\": 100", "num_attention_heads must divide"},
         {"bert", "\"num_attention_heads\": 0", "num_attention_heads must be a whole number from 1"},
         {"bert", "\"num_hidden_layers\": 1e9", "num_hidden_layers"},

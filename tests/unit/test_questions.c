@@ -133,6 +133,17 @@ TEST(offsets_count_code_points_of_the_original_text) {
     CHECK_TEXT(test_stderr(), "");
 }
 
+TEST(any_white_space_in_an_answer_matches_any_in_the_context) {
+    static const char *const SPACES[] = {" ", "\\u00a0", "\\n", "\\u2009"};
+    for (int i = 0; i < COUNT_OF(SPACES); i++) {
+        const char *context = test_format("w5 w6%sw7 w8", SPACES[i]);
+        const char *answer = test_format("w6%sw7", SPACES[(i + 1) % COUNT_OF(SPACES)]);
+        const char *path = question_file("w5", context, answer, 3);
+        CHECK_TEXT(answer_of(rig_open(rig_bert(TASK_QA), SPLIT_TRAIN, path), 0), "6 7");
+    }
+    CHECK_HOLDS(test_stderr(), "answers repaired");
+}
+
 TEST(an_offset_that_ignored_carriage_returns_is_repaired) {
     const char *context = "w9";
     for (int line = 0; line < 100; line++)
