@@ -26,6 +26,8 @@ ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 ARCHS := $(shell printf '%s\n' $(CUDA_ARCHS) | sort -nu)
 SOURCES += $(filter-out %/absent.c,$(wildcard backend/cuda/*.c backend/cuda/*.cu))
+CUDNN ?= $(shell $(CC) -isystem $(CUDA_HOME)/include -include cudnn_graph.h -E - </dev/null \
+                 >/dev/null 2>&1 && echo 1)
 NVCCFLAGS ?= -O3 -lineinfo
 # The newest card's PTX goes in too, for the driver to compile on a later one.
 ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
@@ -37,6 +39,12 @@ $(BUILD)/backend/cuda/%.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include
 $(BUILD)/zero/nccl.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include -DWITH_CUDA
 else
 SOURCES += backend/cuda/absent.c
+endif
+
+ifeq ($(CUDA)$(CUDNN),11)
+SOURCES := $(filter-out %/cudnn_absent.c,$(SOURCES))
+else
+SOURCES := $(filter-out backend/cuda/cudnn_%,$(SOURCES)) backend/cuda/cudnn_absent.c
 endif
 
 # MPI and NCCL are used if their headers are found, and loaded only by a run that needs them.
@@ -67,6 +75,7 @@ all: train ## build ./train
 help: ## this list
 	@sed -n 's/^\([a-z-]*\):.* ## /  make \1\t/p' Makefile | expand -t 24
 	@echo '  CUDA=0                build for the CPU alone'
+	@echo '  CUDNN=0               build without cuDNN, even where its headers are'
 	@echo '  CUDA_ARCHS="80 90"    the cards to build for (those in this machine, else these)'
 	@echo '  SANITIZE=address      or thread: a separate build for the CPU, with sanitizers'
 	@echo '  WERROR=1  V=1         warnings as errors; whole commands'

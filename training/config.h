@@ -26,7 +26,7 @@
 
 typedef enum { USE_ANY_DEVICE, USE_CUDA, USE_CPU } DeviceChoice;
 typedef enum { MEMORY_AUTO, MEMORY_MANUAL } MemoryMode;
-typedef enum { ATTENTION_AUTO, ATTENTION_NATIVE } AttentionChoice;
+typedef enum { ATTENTION_AUTO, ATTENTION_NATIVE, ATTENTION_CUDNN } AttentionChoice;
 
 /* How often something happens during training. */
 typedef struct {

@@ -88,7 +88,7 @@ const Key config_table[] = {
     SET("rank_timeout ddp_timeout", rank_timeout,
         "seconds after which a rank that hangs ends the run (1800)", IN(POSITIVE)),
     SET("attention", attention, "the attention kernel (auto)",
-        CHOICES({"auto", ATTENTION_AUTO}, {"native", ATTENTION_NATIVE})),
+        CHOICES({"auto", ATTENTION_AUTO}, {"native", ATTENTION_NATIVE}, {"cudnn", ATTENTION_CUDNN})),
     SET("deterministic", deterministic, "the same bits on every run (true)"),
     SET("full_determinism", deterministic, NULL, IF_TRUE(true)),
 

@@ -2,6 +2,7 @@
 
 #include "backend/dry.h"
 #include "base/alloc.h"
+#include "training/attention.h"
 
 /* Pinned buffers that are filled in turn, so that the host can be a batch ahead of the device. */
 typedef struct {
@@ -62,8 +63,9 @@ static void take_buffers(Engine *engine, Probe *probe) {
     memory->taken.bytes[PLACE_DEVICE][PART_SAVED] += bytes.saved;
     engine->walk.checkpoints.host =
         (Arena){memory_pinned(memory, PART_SAVED, bytes.host), bytes.host, 0, 0};
-    memory->device->workspace =
-        memory_device(memory, PART_BUFFERS, device_workspace_bytes(memory->device->kind));
+    memory->device->workspace = memory_device(
+        memory, PART_BUFFERS,
+        max64(device_workspace_bytes(memory->device->kind), attention_workspace_bytes(setup)));
     engine->ignored_loss = memory_device_zeros(memory, PART_BUFFERS, sizeof(double));
     engine->batches = mailbox_new(memory, batch);
     engine->outputs = mailbox_new(memory, output);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "offload/state_file.h"
+#include "training/attention.h"
 
 /* Left free for what the driver loads later, and for the program's own heap and stacks. */
 #define DRIVER_RESERVE (384 * MIB)
@@ -117,6 +118,8 @@ bool plan_make(Plan *plan, const Job *job, DeviceKind kind, Device *device, Rank
                Error *error) {
     if (!set_up_as_asked(plan, job, ranks, error))
         return false;
+    plan->asked.cudnn = attention_use_cudnn(&job->config, job->model, kind, device);
+    plan->asked.deterministic = job->config.deterministic;
     plan->planner = (Planner){
         .kind = kind,
         .limits = find_limits(&job->config, device, ranks),

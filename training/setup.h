@@ -26,6 +26,8 @@ typedef struct {
     Lengths eval_longest;
     SearchOptions search; /* max_tokens is 0 when nothing is generated */
 
+    bool cudnn, deterministic; /* of attention */
+
     MemorySettings memory;
     bool adaptive; /* a batch recomputes only as many of the layers as it needs to fit */
 } Setup;

@@ -10,7 +10,8 @@ void try_add_norm(Trial *trial);
 void try_add_norm_backward(Trial *trial);
 void try_activations(Trial *trial);
 void try_attention(Trial *trial, DType type);
-void try_moves(Trial *trial); /* gather, scatter, convert */
+void try_cudnn_attention(Trial *trial, bool deterministic); /* few, as each is compiled */
+void try_moves(Trial *trial);                               /* gather, scatter, convert */
 void try_losses(Trial *trial);
 void try_top_k(Trial *trial);
 

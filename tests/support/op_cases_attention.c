@@ -14,7 +14,7 @@ typedef struct {
 } Batch;
 
 typedef struct {
-    int32_t q_offsets[MOST_SEQUENCES + 1], k_begin[MOST_SEQUENCES], k_end[MOST_SEQUENCES];
+    int32_t q_offsets[MOST_SEQUENCES + 1], k_begin[MOST_SEQUENCES + 1], k_end[MOST_SEQUENCES];
     int64_t scores; /* of one head */
 } Layout;
 
@@ -132,6 +132,11 @@ static void attention_case(Trial *trial, DType type, int32_t head_size, const Ba
         op.q_offsets = trial_ints(trial, "q_offsets", layout.q_offsets, op.sequences + 1);
         op.k_begin = trial_ints(trial, "k_begin", layout.k_begin, op.sequences);
         op.k_end = trial_ints(trial, "k_end", layout.k_end, op.sequences);
+        if (has(options, "packed")) { /* as a model gives them, in one array */
+            layout.k_begin[op.sequences] = (int32_t)op.k_rows;
+            op.k_begin = trial_ints(trial, "k_offsets", layout.k_begin, op.sequences + 1);
+            op.k_end = op.k_begin + 1;
+        }
         trial->skewed = has(options, "skewed");
         Triple inputs = triple(trial, &op, options, ROLE_INPUT);
         op.q = inputs.q;
@@ -209,4 +214,23 @@ void try_attention(Trial *trial, DType type) {
     /* More blocks than a card has multiprocessors. */
     attention_case(trial, type, 64, &MANY, "qkv dropout");
     attention_case(trial, type, 32, &MANY, "qkv causal bias dropout");
+}
+
+void try_cudnn_attention(Trial *trial, bool deterministic) {
+    if (!deterministic) { /* with one tile of keys, even atomics repeat their bits */
+        attention_case(trial, DTYPE_F16, 64, &EDGES, "packed qkv dropout");
+        return;
+    }
+    attention_case(trial, DTYPE_F16, 64, &MIXED, "packed qkv dropout");
+    attention_case(trial, DTYPE_BF16, 32, &MORE, "packed kv");
+
+    /* What it must leave to our kernels. */
+    attention_case(trial, DTYPE_F32, 64, &SHORT, "packed qkv");
+    attention_case(trial, DTYPE_F16, 26, &SHORT, "packed qkv");
+    attention_case(trial, DTYPE_F16, 64, &SHORT, "packed qkv bias");
+    attention_case(trial, DTYPE_F16, 64, &SHORT, "packed qkv causal");
+    attention_case(trial, DTYPE_F16, 64, &SHORT, "packed qkv skewed");
+    attention_case(trial, DTYPE_F16, 64, &SHORT, "packed odd-gaps");
+    attention_case(trial, DTYPE_F16, 64, &NONE, "packed qkv");
+    attention_case(trial, DTYPE_F16, 64, &DECODING, "cache kv");
 }

@@ -32,6 +32,9 @@ static inline double reference_mask(Dropout dropout, int64_t row, int32_t head, 
                : 0;
 }
 
+/* If not NULL, [heads, q_rows, longest_k]: which scores attention's dropout keeps. */
+extern const bool *reference_kept;
+
 void reference_matmul(Device *device, const Matmul *op);
 void reference_attention(Device *device, const Attention *op);
 void reference_attention_backward(Device *device, const AttentionBackward *op);

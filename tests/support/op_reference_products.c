@@ -104,6 +104,18 @@ static int64_t bias_index(const Pair *pair, int64_t i, int64_t j) {
     return (distance(pair, i, j) + pair->op->longest_k - 1) * pair->op->heads + pair->head;
 }
 
+const bool *reference_kept;
+
+static double mask_of(const Pair *pair, int64_t i, int64_t j) {
+    const Attention *op = pair->op;
+    int64_t row = pair->first_query + i;
+    if (!reference_kept)
+        return reference_mask(op->dropout, row, pair->head, j);
+    return reference_kept[(pair->head * op->q_rows + row) * op->longest_k + j]
+               ? dropout_gain(op->dropout)
+               : 0;
+}
+
 /* Fills in the chances of query i, and returns the log of their denominator. */
 static double softmax(Pair *pair, int64_t i) {
     const Attention *op = pair->op;
@@ -127,8 +139,7 @@ void reference_attention(Device *device, const Attention *op) {
         for (int64_t i = 0, row = pair.first_query; i < pair.queries; i++, row++) {
             op->log_sums[pair.head * op->q_rows + row] = (float)softmax(&pair, i);
             for (int64_t j = 0; j < pair.keys; j++)
-                add_scaled(out + i * size,
-                           pair.chances[j] * reference_mask(op->dropout, row, pair.head, j),
+                add_scaled(out + i * size, pair.chances[j] * mask_of(&pair, i, j),
                            pair.v + j * size, size);
         }
         put_head(&pair, op->out, pair.first_query, pair.queries, op->heads * size, out);
@@ -145,7 +156,7 @@ static void pair_backward(const AttentionBackward *op, Pair *pair, double *dbias
     for (int64_t i = 0; i < pair->queries; i++) {
         softmax(pair, i);
         for (int64_t j = 0; j < pair->keys; j++) {
-            double mask = reference_mask(forward->dropout, pair->first_query + i, pair->head, j);
+            double mask = mask_of(pair, i, j);
             add_scaled(dv + j * size, mask * pair->chances[j], dout + i * size, size);
             dchances[j] = mask * dot(dout + i * size, pair->v + j * size, size);
         }

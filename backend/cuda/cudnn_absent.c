@@ -1,0 +1,6 @@
+/* Takes the place of cudnn_*.c in a build without cuDNN. */
+#include "backend/cudnn.h"
+
+bool cudnn_attach(Device *device, bool deterministic, Error *error) {
+    return reject(error, "this build has no cuDNN; install its headers and run make again");
+}
