@@ -29,10 +29,11 @@ SOURCES += $(filter-out %/absent.c,$(wildcard backend/cuda/*.c backend/cuda/*.cu
 CUDNN ?= $(shell $(CC) -isystem $(CUDA_HOME)/include -include cudnn_graph.h -E - </dev/null \
                  >/dev/null 2>&1 && echo 1)
 NVCCFLAGS ?= -O3 -lineinfo
-# The newest card's PTX goes in too, for the driver to compile on a later one.
+# Hopper's own instructions need sm_90a. The newest card's plain PTX goes in too, for the driver to
+# compile on a later one.
 ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
                 -Xcompiler -Wall,-fno-exceptions,-fno-threadsafe-statics -Xfatbin -compress-all \
-                $(foreach a,$(ARCHS),-gencode arch=compute_$a,code=sm_$a) \
+                $(foreach a,$(ARCHS:90=90a),-gencode arch=compute_$a,code=sm_$a) \
                 -gencode arch=compute_$(lastword $(ARCHS)),code=compute_$(lastword $(ARCHS))
 LDLIBS += -L$(CUDA_HOME)/lib64 -lcudart_static -lrt
 $(BUILD)/backend/cuda/%.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include
@@ -152,7 +153,7 @@ $(BUILD)/sources.stamp: FORCE
 	$(call stamp,$(SOURCES))
 
 $(BUILD)/cards.stamp: FORCE
-	$(call stamp,$(ARCHS))
+	$(call stamp,$(ARCHS:90=90a))
 
 # The first build of a tree installs any library that is missing.
 $(BUILD)/ready:

@@ -1,5 +1,6 @@
 /* The attention ops: the choice of kernels, and the small passes before and after the backward. */
 #include "backend/cuda/attention.cuh"
+#include "backend/cuda/compiled.h"
 
 enum { THREADS = 256, QUAD = 4 };
 
@@ -76,6 +77,13 @@ static bool suits_tensor_cores(Device *device, const Attention *op) {
            pack_aligned(op->k) && pack_aligned(op->v) && pack_aligned(op->out);
 }
 
+bool has_wgmma(Device *device) {
+    for (int i = 0; compiled_capability(i); i++)
+        if (compiled_capability(i) == 90)
+            return cuda_of(device)->capability == 90;
+    return false;
+}
+
 void cuda_attention(Device *device, const Attention *op) {
     if (op->q_rows == 0 || count_pairs(*op) == 0)
         return;
@@ -85,10 +93,11 @@ void cuda_attention(Device *device, const Attention *op) {
         attention_portable_forward(device, op);
 }
 
-static void prepare(Device *device, const Backward *op) {
+/* Orders the sequences, and finds the deltas and words of the first `rows` queries. */
+static void prepare(Device *device, const Backward *op, int64_t rows) {
     const Attention *f = &op->forward;
     const int ordering = (int)ceil_div(f->sequences, THREADS / WARP);
-    const unsigned blocks = (unsigned)(ordering + f->heads * ceil_div(f->q_rows, THREADS / QUAD));
+    const unsigned blocks = (unsigned)(ordering + f->heads * ceil_div(rows, THREADS / QUAD));
     const cudaStream_t stream = compute_stream(device);
     if (f->head_size % PACK == 0 && pack_aligned(f->out) && pack_aligned(op->dout))
         WITH_TYPE(f->type, T,
@@ -119,9 +128,13 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     if (count_pairs(*f) == 0 || f->longest_k == 0)
         return;
     Backward op = lay_out(args);
-    prepare(device, &op);
-    if (f->q_rows > 0 && suits_tensor_cores(device, f) && pack_aligned(op.dout) &&
-        pack_aligned(op.dq) && pack_aligned(op.dk) && pack_aligned(op.dv))
+    const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) && pack_aligned(op.dout) &&
+        pack_aligned(op.dq) && pack_aligned(op.dk) && pack_aligned(op.dv);
+    const bool hopper = tensor_cores && suits_hopper_backward(device, f);
+    prepare(device, &op, hopper ? 0 : f->q_rows);
+    if (hopper)
+        attention_hopper_backward(device, &op);
+    else if (tensor_cores)
         attention_backward(device, &op);
     else
         attention_portable_backward(device, &op);

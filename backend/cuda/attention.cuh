@@ -34,6 +34,12 @@ void attention_dq(Device *device, const Backward *op);
 /* dk, dv and the shares of dbias; and dq, by itself or through attention_dq. Sets op->parts. */
 void attention_backward(Device *device, Backward *op);
 
+/* Whether the card is a Hopper, and runs code that was compiled for it. */
+bool has_wgmma(Device *device);
+/* dq, dk and dv, for some of the shapes above. It needs neither deltas nor words. */
+bool suits_hopper_backward(Device *device, const Attention *op);
+void attention_hopper_backward(Device *device, const Backward *op);
+
 /* The same for any type, size, stride and card. */
 void attention_portable_forward(Device *device, const Attention *op);
 void attention_portable_backward(Device *device, Backward *op);
@@ -55,6 +61,25 @@ SHARED_FN int count_distances(const Attention &op) {
 
 SHARED_FN int64_t out_stride(const Attention &op) {
     return (int64_t)op.heads * op.head_size;
+}
+
+/* The sums of dq that blocks carry from one tile of keys to the next. */
+struct Carry {
+    float *slots;        /* one a block; NULL when dq is not this kernel's work */
+    int64_t slot_floats; /* 0 when no sequence has a second tile */
+};
+
+/* In the workspace, for a kernel whose tiles hold `keys` and `queries`. */
+static inline Carry lay_out_carry(Device *device, const Attention *op, int keys, int queries) {
+    ASSERT(device->workspace);
+    return {(float *)device->workspace,
+            op->longest_k <= keys ? 0 : round_up(op->longest_q, queries) * op->head_size};
+}
+
+/* How many of the blocks that a card runs at once have both a pair and a slot. */
+static inline int64_t count_carriers(const Attention *op, Carry carry, int64_t resident) {
+    const int64_t slots = device_workspace_bytes(DEVICE_CUDA) / max64(4 * carry.slot_floats, 1);
+    return min64(min64(count_pairs(*op), resident), slots);
 }
 
 /* One head of one sequence. Queries and keys are counted from the sequence's first. */

@@ -29,12 +29,6 @@ template <typename S> struct BackwardShared {
     int next_item;
 };
 
-/* The sums of dq that blocks carry from one tile of keys to the next. */
-struct Carry {
-    float *slots;        /* one a block; NULL when dq is not this kernel's work */
-    int64_t slot_floats; /* 0 when no sequence has a second tile */
-};
-
 /* The tile of scores at hand. */
 struct Place {
     int query, key;    /* its first */
@@ -293,12 +287,9 @@ static void launch_backward(Device *device, Backward *op, double dealt_cost = 1.
     const Attention *f = &op->forward;
     const int64_t pairs = count_pairs(*f), resident = count_resident<S>(cuda_of(device));
     const bool one_tile = f->longest_k <= S::KEPT;
-    Carry carry = {(float *)device->workspace,
-                   one_tile ? 0 : round_up(f->longest_q, S::STREAMED) * S::HEAD};
-    const int64_t slots = device_workspace_bytes(DEVICE_CUDA) / max64(4 * carry.slot_floats, 1);
-    int64_t blocks = min64(min64(pairs, resident), slots);
+    Carry carry = lay_out_carry(device, f, S::KEPT, S::STREAMED);
+    int64_t blocks = count_carriers(f, carry, resident);
 
-    ASSERT(device->workspace);
     if (one_tile || (blocks > 0 && ceil_div(pairs, blocks) * resident <= dealt_cost * pairs)) {
         op->parts = 1;
     } else {

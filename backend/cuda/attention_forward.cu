@@ -49,7 +49,10 @@ static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS) forward_kernel(A
 
     const int row = warp_id() * S::WARP_ROWS, first = query + row, rows = pair.queries - first;
     const int block_end = keys_seen(pair, query + S::KEPT);
-    const int warp_end = rows > 0 ? keys_seen(pair, first + S::WARP_ROWS) : 0;
+    /* Warps that multiply together stop together. */
+    constexpr int TOGETHER = S::WARP_ROWS * (S::WGMMA ? GROUP_WARPS : 1);
+    const int leader = query + row / TOGETHER * TOGETHER;
+    const int warp_end = leader < pair.queries ? keys_seen(pair, leader + TOGETHER) : 0;
     const uint32_t threshold = dropout_threshold(op.dropout);
     const uint32_t lanes_word =
         query_word(op, pair.q_row + min(first + lane_id(), pair.queries - 1), pair.head);
@@ -60,7 +63,10 @@ static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS) forward_kernel(A
 
     float out[M][S::HEAD / 8][4] = {};
     for (int key = 0, turn = 0; key < block_end; key += KEYS, turn ^= 1) {
-        await_fetches();
+        if constexpr (S::WGMMA)
+            publish_fetches();
+        else
+            await_fetches();
         if (key + KEYS < block_end)
             fetch_keys(shared.stages[turn ^ 1], op, pair, query, key + KEYS);
         if (key >= warp_end)
@@ -78,7 +84,10 @@ static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS) forward_kernel(A
         }
         uint32_t weights[KEYS / 16][M][4];
         round_sums<T>(weights, scores);
-        multiply_weights<T>(out, weights, stage.v, 0);
+        if constexpr (S::WGMMA)
+            group_multiply_weights<T>(out, weights, stage.v);
+        else
+            multiply_weights<T>(out, weights, stage.v, 0);
     }
     if (rows <= 0)
         return;
@@ -105,6 +114,8 @@ template <typename T, typename S> static void launch_forward(Device *device, con
 template <typename T> static void tile_forward(Device *device, const Attention *op) {
     if (op->head_size == 32)
         launch_forward<T, Tiling<32, 4, 2, 64, 3>>(device, op);
+    else if (op->head_size == 64 && has_wgmma(device))
+        launch_forward<T, Tiling<64, 4, 1, 64, 4, true>>(device, op);
     else if (op->head_size == 64)
         launch_forward<T, Tiling<64, 4, 2, 64, 2>>(device, op);
     else

@@ -11,7 +11,7 @@
 #endif
 
 template <typename Layout> DEVICE_FN Layout &dynamic_shared() {
-    extern __shared__ __align__(128) unsigned char shared_memory[];
+    extern __shared__ __align__(1024) unsigned char shared_memory[];
     return *(Layout *)shared_memory;
 }
 

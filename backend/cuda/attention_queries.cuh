@@ -1,7 +1,7 @@
 /* For kernels in which a block keeps a tile of queries, and the keys stream past it. */
 #pragma once
 
-#include "backend/cuda/attention_tiles.cuh"
+#include "backend/cuda/attention_wgmma.cuh"
 
 /* All that comes with one tile of keys. A block computes from one while it fetches another. */
 template <typename S> struct KeyStage {
@@ -32,7 +32,10 @@ template <typename T, typename S>
 DEVICE_FN void score_keys(float (&scores)[S::M][S::STREAMED / 8][4], const Attention &op,
                           const Pair &pair, const Tile<S::KEPT, S::HEAD> &q, int query, int row,
                           const KeyStage<S> &stage, int key) {
-    multiply_rows<T>(scores, q, row, stage.k, 0);
+    if constexpr (S::WGMMA)
+        group_multiply_rows<T>(scores, q, row, stage.k);
+    else
+        multiply_rows<T>(scores, q, row, stage.k, 0);
     if (op.bias) {
         const float *bias = &stage.bias.at[S::KEPT - 1 - row];
         const float unscale = __fdividef(1, op.scale);

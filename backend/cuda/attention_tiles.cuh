@@ -23,8 +23,10 @@
 #define EACH_SUM(m, n, e, M, N) EACH(m, M) EACH(n, N) EACH(e, 4)
 
 /* A kernel's tiling. Each warp keeps 16 M rows (queries, or keys) to itself, and the other side's
- * rows stream past all of them, `STREAMED` at a time. `BLOCKS` are to share a multiprocessor. */
-template <int HEAD_, int WARPS_, int M_, int STREAMED_, int BLOCKS_> struct Tiling {
+ * rows stream past all of them, `STREAMED` at a time. `BLOCKS` are to share a multiprocessor.
+ * With `WGMMA`, warps multiply in fours. */
+template <int HEAD_, int WARPS_, int M_, int STREAMED_, int BLOCKS_, bool WGMMA_ = false> struct Tiling {
+    static constexpr bool WGMMA = WGMMA_;
     static constexpr int HEAD = HEAD_, WARPS = WARPS_, M = M_, STREAMED = STREAMED_;
     static constexpr int BLOCKS = BLOCKS_, THREADS = WARPS * WARP;
     static constexpr int WARP_ROWS = 16 * M, KEPT = WARPS * WARP_ROWS;
@@ -59,8 +61,8 @@ DEVICE_FN int column_of(int n, int e) {
 }
 
 /* 16-bit elements. Each row's 16-byte chunks are shuffled, so that any eight rows of a column
- * lie in different banks. */
-template <int ROWS, int WIDTH> struct alignas(128) Tile { uint16_t elements[ROWS * WIDTH]; };
+ * lie in different banks. Aligned as wgmma needs, which takes the shuffle from the address. */
+template <int ROWS, int WIDTH> struct alignas(1024) Tile { uint16_t elements[ROWS * WIDTH]; };
 
 /* The address of (row + down, column + across). The lane's own part is `down` and `across`; `row`
  * is a multiple of 8, and `column` has no bit in common with `across`. */
