@@ -83,6 +83,7 @@ template <typename T, int N> DEVICE_FN Points<N> activate(ActivationKind kind, F
 template <typename T, int N, int ROWS>
 static __global__ void __launch_bounds__(TILE_THREADS, FORWARD_BLOCKS)
     activation_kernel(Activation op) {
+    await_previous_kernel();
     const Walk walk = walk_of<N>(op.rows, op.width);
     const int x_stride = op.gated ? 2 * op.width : op.width;
     const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
@@ -116,6 +117,7 @@ static __global__ void __launch_bounds__(TILE_THREADS, FORWARD_BLOCKS)
 template <typename T, int N, int ROWS>
 static __global__ void __launch_bounds__(TILE_THREADS, BACKWARD_BLOCKS)
     activation_backward_kernel(ActivationBackward back, float *partials) {
+    await_previous_kernel();
     const Activation &op = back.forward;
     const Walk walk = walk_of<N>(op.rows, op.width);
     const int x_stride = op.gated ? 2 * op.width : op.width;
@@ -160,8 +162,7 @@ static __global__ void __launch_bounds__(TILE_THREADS, BACKWARD_BLOCKS)
 template <typename T, int N> static void launch_forward(Device *device, const Activation &op) {
     constexpr int ROWS = 8 / sizeof(T);
     const dim3 grid = resident_grid(device, tile_grid(op.rows, op.width / N, ROWS), FORWARD_BLOCKS);
-    activation_kernel<T, N, ROWS><<<grid, tile_block(), 0, compute_stream(device)>>>(op);
-    CUDA_CHECK_LAUNCH();
+    launch_early(device, activation_kernel<T, N, ROWS>, grid, tile_block(), op);
 }
 
 /* Returns the number of partial sums. */
@@ -172,9 +173,8 @@ static int launch_backward(Device *device, const ActivationBackward &back) {
     const dim3 grid =
         resident_grid(device, tile_grid(op.rows, op.width / N, ROWS), BACKWARD_BLOCKS);
     float *partials = back.dbias ? partials_for(device, 1, grid.y, op.width) : NULL;
-    activation_backward_kernel<T, N, ROWS>
-        <<<grid, tile_block(), 0, compute_stream(device)>>>(back, partials);
-    CUDA_CHECK_LAUNCH();
+    launch_early(device, activation_backward_kernel<T, N, ROWS>, grid, tile_block(), back,
+                 partials);
     return grid.y;
 }
 

@@ -6,6 +6,7 @@ enum { SUM_BLOCKS = 4 }; /* on a multiprocessor */
 /* There is little to read, so time goes in latency: a tall block leaves each thread few loads. */
 static __global__ void __launch_bounds__(WARP *WARP)
     add_partials_kernel(const __grid_constant__ ColumnSums sums, const float *partials, int parts) {
+    await_previous_kernel();
     __shared__ float shares[WARP][WARP + 1];
     void *to = sums.to[blockIdx.y];
     if (!to)
@@ -33,14 +34,14 @@ void add_partials(Device *device, ColumnSums sums, int parts) {
         count--;
     if (count == 0 || sums.width == 0)
         return;
-    add_partials_kernel<<<dim3(ceil_div(sums.width, WARP), count), dim3(WARP, WARP), 0,
-                          compute_stream(device)>>>(sums, (const float *)device->workspace, parts);
-    CUDA_CHECK_LAUNCH();
+    launch_early(device, add_partials_kernel, dim3(ceil_div(sums.width, WARP), count),
+                 dim3(WARP, WARP), sums, (const float *)device->workspace, parts);
 }
 
 template <typename T, int N, int ROWS>
 static __global__ void __launch_bounds__(TILE_THREADS, SUM_BLOCKS)
     column_sum_kernel(ColumnSum op, float *partials) {
+    await_previous_kernel();
     const Walk walk = walk_of<N>(op.rows, op.width);
     Floats<N> sum = {};
     for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
@@ -60,9 +61,8 @@ static __global__ void __launch_bounds__(TILE_THREADS, SUM_BLOCKS)
 template <typename T, int N> static int launch(Device *device, const ColumnSum &op) {
     constexpr int ROWS = 8 / sizeof(T);
     const dim3 grid = resident_grid(device, tile_grid(op.rows, op.width / N, ROWS), SUM_BLOCKS);
-    column_sum_kernel<T, N, ROWS><<<grid, tile_block(), 0, compute_stream(device)>>>(
-        op, partials_for(device, 1, grid.y, op.width));
-    CUDA_CHECK_LAUNCH();
+    launch_early(device, column_sum_kernel<T, N, ROWS>, grid, tile_block(), op,
+                 partials_for(device, 1, grid.y, op.width));
     return grid.y;
 }
 

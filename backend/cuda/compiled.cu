@@ -7,7 +7,9 @@ int compiled_capability(int index) {
     return index < COUNT_OF(architectures) ? architectures[index] / 10 : 0;
 }
 
-cudaError_t compiled_try_loading(void) {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, (const void *)probe);
+cudaError_t compiled_try_loading(int *capability) {
+    cudaFuncAttributes attributes = {};
+    const cudaError_t status = cudaFuncGetAttributes(&attributes, (const void *)probe);
+    *capability = attributes.ptxVersion;
+    return status;
 }

@@ -10,8 +10,8 @@ extern "C" {
 /* Compute capabilities, such as 90, from index 0; then 0. */
 int compiled_capability(int index);
 
-/* Loads a kernel onto the current card. */
-cudaError_t compiled_try_loading(void);
+/* Loads a kernel onto the current card, and tells which capability its source was compiled for. */
+cudaError_t compiled_try_loading(int *capability);
 
 #ifdef __cplusplus
 }

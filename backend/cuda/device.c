@@ -234,10 +234,12 @@ static bool find_card(Error *error) {
     return reject(error, "the NVIDIA driver cannot be used: %s", cudaGetErrorString(status));
 }
 
-static bool start_card(const Cuda *cuda, Error *error) {
+static bool start_card(Cuda *cuda, Error *error) {
+    int compiled_for = 0;
     cudaError_t status = cudaSetDevice(cuda->ordinal);
     if (status == cudaSuccess)
-        status = compiled_try_loading();
+        status = compiled_try_loading(&compiled_for);
+    cuda->launches_early = compiled_for >= 90;
     if (succeeded(status))
         return true;
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)

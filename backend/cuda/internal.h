@@ -19,6 +19,7 @@ typedef struct {
     int shared_bytes; /* the most that one block can ask for */
     cudaStream_t streams[STREAM_COUNT];
     Products *products;
+    bool launches_early; /* the kernels in use were compiled to wait for the one before */
 } Cuda;
 
 static inline Cuda *cuda_of(Device *device) {

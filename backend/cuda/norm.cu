@@ -40,6 +40,7 @@ template <int K> DEVICE_FN Floats<K> line_sums(Floats<K> x) {
 /* A block is one line, and takes ROWS neighbouring rows. */
 template <typename T, typename S, int ROWS>
 static __global__ void __launch_bounds__(LONGEST_LINE) add_norm_held(AddNorm op) {
+    await_previous_kernel();
     const int64_t top = (int64_t)blockIdx.x * ROWS, column = threadIdx.x * PACK;
     const int64_t corner = top * op.width + column;
     const bool inside = column < op.width;
@@ -116,6 +117,7 @@ template <typename T> DEVICE_FN void put(void *array, int64_t index, float value
 /* A block takes one row. */
 template <typename T, typename S>
 static __global__ void __launch_bounds__(LOOPED_THREADS) add_norm_looped(AddNorm op) {
+    await_previous_kernel();
     const int64_t row = blockIdx.x, start = row * op.width;
     if (op.x) {
         const uint32_t word = row_words<WARP>(op.dropout, row, 0, op.rows);
@@ -158,6 +160,7 @@ static __global__ void __launch_bounds__(LOOPED_THREADS) add_norm_looped(AddNorm
 template <typename T, typename S, int ROWS>
 static __global__ void __launch_bounds__(LONGEST_LINE, 1)
     add_norm_backward_held(AddNormBackward op, float *partials) {
+    await_previous_kernel();
     const Walk walk = walk_of<PACK>(op.rows, op.width);
     const Held<T, PACK> gain = load_if<T, PACK>(walk.inside && op.dy, op.gain, walk.column);
     const Mask<PACK> mask = mask_of<PACK>(op.dropout, walk.column);
@@ -226,6 +229,7 @@ static __global__ void __launch_bounds__(LONGEST_LINE, 1)
 template <typename T, typename S>
 static __global__ void __launch_bounds__(LOOPED_THREADS, LOOPED_BLOCKS)
     add_norm_backward_looped(AddNormBackward op, float *partials) {
+    await_previous_kernel();
     float *dbias = block_partials(partials, SUM_DBIAS, op.width);
     float *dgain = block_partials(partials, SUM_DGAIN, op.width);
     float *dshift = block_partials(partials, SUM_DSHIFT, op.width);
@@ -273,21 +277,18 @@ static int line_length(int64_t width, bool aligned) {
 
 template <typename T, typename S> static void launch_forward(Device *device, const AddNorm &op) {
     constexpr int ROWS = 8 / sizeof(S);
-    const cudaStream_t stream = compute_stream(device);
     const int line = line_length(
         op.width, all_pack_aligned(op.x, op.bias, op.residual, op.sum, op.gain, op.shift, op.y));
     if (line)
-        add_norm_held<T, S, ROWS><<<ceil_div(op.rows, ROWS), line, 0, stream>>>(op);
+        launch_early(device, add_norm_held<T, S, ROWS>, ceil_div(op.rows, ROWS), line, op);
     else
-        add_norm_looped<T, S><<<op.rows, LOOPED_THREADS, 0, stream>>>(op);
-    CUDA_CHECK_LAUNCH();
+        launch_early(device, add_norm_looped<T, S>, op.rows, LOOPED_THREADS, op);
 }
 
 /* Returns the number of partial sums. */
 template <typename T, typename S>
 static int launch_backward(Device *device, const AddNormBackward &op) {
     constexpr int ROWS = sizeof(S) == 2 ? 3 : 2; /* what the registers have room for */
-    const cudaStream_t stream = compute_stream(device);
     const int line =
         line_length(op.width, all_pack_aligned(op.dy, op.dsum_in, op.sum, op.gain, op.dsum, op.dx));
     const int64_t room =
@@ -300,10 +301,9 @@ static int launch_backward(Device *device, const AddNormBackward &op) {
     const dim3 grid = resident_grid(device, dim3(1, blocks), resident);
     float *partials = partials_for(device, MOST_SUMS, grid.y, op.width);
     if (line)
-        add_norm_backward_held<T, S, ROWS><<<grid, block, 0, stream>>>(op, partials);
+        launch_early(device, add_norm_backward_held<T, S, ROWS>, grid, block, op, partials);
     else
-        add_norm_backward_looped<T, S><<<grid, block, 0, stream>>>(op, partials);
-    CUDA_CHECK_LAUNCH();
+        launch_early(device, add_norm_backward_looped<T, S>, grid, block, op, partials);
     return grid.y;
 }
 

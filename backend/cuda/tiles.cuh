@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "backend/cuda/elements.cuh"
+#include "backend/cuda/launch.cuh"
 
 enum { TILE_THREADS = 256, TILE_WARPS = TILE_THREADS / WARP, MOST_BLOCKS_DOWN = 65535 };
 

@@ -2,7 +2,7 @@
  * takes one element for each of the lanes in which backend/update_math.h makes its sums. */
 #include <string.h>
 
-#include "backend/cuda/elements.cuh"
+#include "backend/cuda/launch.cuh"
 #include "backend/update_math.h"
 
 enum {
@@ -91,6 +91,7 @@ DEVICE_FN void add_squares(Lanes *lanes, Quad quad) {
 /* The bounds grant the registers that a batch of loads needs. */
 template <typename T>
 __global__ static void __launch_bounds__(THREADS, 4) square_sums_kernel(SquareSums op) {
+    await_previous_kernel();
     enum { BATCH = 8 }; /* loads in flight: a span has only a few blocks for each multiprocessor */
     const Chunk chunk = op.run.chunks[blockIdx.x];
     const int64_t start = chunk.offset - op.run.origin;
@@ -118,7 +119,7 @@ void cuda_square_sums(Device *device, const SquareSums *op) {
     if (op->run.count == 0)
         return;
     WITH_TYPE(op->type, T,
-              square_sums_kernel<T><<<op->run.count, THREADS, 0, compute_stream(device)>>>(*op));
+              launch_early(device, square_sums_kernel<T>, op->run.count, THREADS, *op));
     CUDA_CHECK_LAUNCH();
 }
 
@@ -224,6 +225,7 @@ template <typename T> __global__ static void move_kernel(Update op) {
 
 /* The same for the usual rule: constants leave no other rule's branches and registers in it. */
 template <typename T> __global__ static void adamw_kernel(Update op) {
+    await_previous_kernel();
     op.rule.kind = RULE_ADAMW;
     op.pass = 0;
     const Chunk chunk = op.run.chunks[blockIdx.x / SLICES];
@@ -293,10 +295,11 @@ template <typename T> __global__ static void margins_kernel(Update op) {
     sum_columns(gradient, op.verdict->factor, rows, columns, thread, sums.columns);
 }
 
-template <typename T> static void launch_pass(cudaStream_t stream, const Update *op) {
+template <typename T> static void launch_pass(Device *device, const Update *op) {
+    const cudaStream_t stream = compute_stream(device);
     const unsigned chunks = op->run.count;
     if (op->rule.kind == RULE_ADAMW)
-        adamw_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
+        launch_early(device, adamw_kernel<T>, chunks * SLICES, THREADS, *op);
     else if (op->pass == rule_passes(op->rule.kind) - 1)
         move_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
     else if (pass_measures(op->rule.kind, op->pass))
@@ -309,7 +312,7 @@ void cuda_update(Device *device, const Update *op) {
     ASSERT(update_is_sound(op));
     if (op->run.count == 0)
         return;
-    WITH_TYPE(op->gradient_type, T, launch_pass<T>(compute_stream(device), op));
+    WITH_TYPE(op->gradient_type, T, launch_pass<T>(device, op));
     CUDA_CHECK_LAUNCH();
 }
 

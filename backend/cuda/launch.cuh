@@ -1,0 +1,23 @@
+/* Launches that overlap the end of the kernel before. From Hopper on, a kernel's blocks may start
+ * while the last one's drain, which hides some microseconds hundreds of times a step. */
+#pragma once
+
+#include "backend/cuda/elements.cuh"
+
+/* The first statement of every kernel that goes through launch_early. */
+DEVICE_FN void await_previous_kernel(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <typename... Parameters, typename... Arguments>
+static inline void launch_early(Device *device, void (*kernel)(Parameters...), dim3 grid,
+                                dim3 block, Arguments... arguments) {
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t launch = {
+        grid, block, 0, compute_stream(device), &early, cuda_of(device)->launches_early};
+    CUDA_CHECK(cudaLaunchKernelEx(&launch, kernel, arguments...));
+}
