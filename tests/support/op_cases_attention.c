@@ -163,6 +163,9 @@ static const Batch TWO_TILES = {"129,7", 2, 1, .keys = {129, 7}};
 static const Batch MIXED = {"1..700", 10, 2, .keys = {200, 1, 700, 63, 384, 7, 64, 512, 65, 129}};
 static const Batch ALONE = {"512", 1, 1, .keys = {512}};
 static const Batch MANY = {"160 sequences", 160, 6, .keys = {129, 17, 64, 200, 1, 90, 33}};
+static const Batch MANY_LONG = {"50 long", 50, 2, .keys = {512, 384, 257, 130, 65, 300, 449, 7}};
+static const Batch MANY_CROSSED = {"50 crossed",           50,   2,
+                                   {700, 129, 64, 333, 9}, true, {128, 512, 0, 1, 200}};
 static const Batch FEWER = {"fewer queries", 4, 2, {70, 9, 130, 1}, true, {5, 9, 66, 1}};
 static const Batch FAR_FEWER = {"far fewer queries",      5,    2,
                                 {700, 384, 200, 512, 65}, true, {129, 1, 200, 63, 64}};
@@ -213,6 +216,8 @@ void try_attention(Trial *trial, DType type) {
 
     /* More blocks than a card has multiprocessors. */
     attention_case(trial, type, 64, &MANY, "qkv dropout");
+    attention_case(trial, type, 64, &MANY_LONG, "qkv dropout");
+    attention_case(trial, type, 64, &MANY_CROSSED, "kv dropout");
     attention_case(trial, type, 32, &MANY, "qkv causal bias dropout");
 }
 
