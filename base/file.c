@@ -87,17 +87,13 @@ bool file_write_at(int descriptor, const void *from, int64_t bytes, int64_t offs
 bool file_map(const char *path, Mapping *mapping, Error *error) {
     int descriptor;
     int64_t size = 0;
-    *mapping = (Mapping){.bytes = (const unsigned char *)""};
+    *mapping = (Mapping){0};
     if (!file_open(path, &descriptor, &size, error))
         return false;
-    bool ok = true;
-    if (size > 0) {
-        void *bytes = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-        if (bytes == MAP_FAILED)
-            ok = fail(error, "%s: cannot map: %s", path, strerror(errno));
-        else
-            *mapping = (Mapping){bytes, size};
-    }
+    const void *bytes = size ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
+    bool ok = bytes != MAP_FAILED || fail(error, "%s: cannot map: %s", path, strerror(errno));
+    if (ok)
+        *mapping = (Mapping){bytes, size};
     (void)close(descriptor); /* it was only read */
     return ok;
 }

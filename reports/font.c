@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "reports/point.h"
 
 #define STB_TRUETYPE_IMPLEMENTATION
@@ -39,22 +40,25 @@ static bool load(Font *font, const char *path) {
         stbtt_InitFont(&font->outlines, font->file.bytes, 0))
         return true;
     file_unmap(&font->file);
-    font->file = (Mapping){0};
     return false;
 }
 
 Font *font_open(void) {
     Font *font = NEW(Font, 1);
     const char *choice = getenv("BALLAST_FONT");
-    bool found = choice && strcmp(choice, "builtin") == 0;
-    for (int i = 0; i < COUNT_OF(SYSTEM_FONTS) && !found; i++)
-        found = load(font, SYSTEM_FONTS[i]);
+    if (choice && *choice) {
+        if (strcmp(choice, "builtin") != 0 && !load(font, choice))
+            log_note("BALLAST_FONT: %s is not a TrueType font; using the built-in one", choice);
+        return font;
+    }
+    for (int i = 0; i < COUNT_OF(SYSTEM_FONTS); i++)
+        if (load(font, SYSTEM_FONTS[i]))
+            break;
     return font;
 }
 
 void font_close(Font *font) {
-    if (font->file.bytes)
-        file_unmap(&font->file);
+    file_unmap(&font->file);
     free(font);
 }
 

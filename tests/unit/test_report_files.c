@@ -37,9 +37,10 @@ TEST(a_line_between_two_rows_shades_both) {
     canvas_free(&canvas);
 }
 
-TEST(text_stays_in_its_box_in_either_font) {
-    for (int builtin = 0; builtin < 2; builtin++) {
-        CHECK(setenv("BALLAST_FONT", builtin ? "builtin" : "", 1) == 0);
+TEST(text_stays_in_its_box_in_any_font_and_with_none) {
+    static const char *const FONTS[] = {"", "builtin", "no/such.ttf", "Makefile"};
+    for (int i = 0; i < COUNT_OF(FONTS); i++) {
+        CHECK(setenv("BALLAST_FONT", FONTS[i], 1) == 0);
         Canvas canvas = canvas_new(200, 60);
         const char *text = "HE \xff\n";
         canvas_text(&canvas, (Point){150, 30}, ALIGN_RIGHT, 20, 0, text);
