@@ -228,11 +228,17 @@ void report_measured(const Plan *plan, const Measured *measured) {
         return;
     const int64_t ours = footprint_total(&footprint, PLACE_DEVICE);
     const int64_t first = measured->driver.after_first_step, end = measured->driver.at_end;
+    const int64_t rest = end - ours - measured->driver.at_start;
+    if (rest < 0 || end < first) {
+        log_note("the driver counts %s on the card, %s of it ours; another program's share changed "
+                 "during the run",
+                 format_bytes(end).text, format_bytes(ours).text);
+        return;
+    }
     log_note("the driver counts %s on the card: %s ours, %s the CUDA context and any other "
              "programs, %s kernel code and page rounding",
              format_bytes(end).text, format_bytes(ours).text,
-             format_bytes(measured->driver.at_start).text,
-             format_bytes(end - ours - measured->driver.at_start).text);
+             format_bytes(measured->driver.at_start).text, format_bytes(rest).text);
     if (first)
         log_note("of that, %s is kernel code loaded after step 1", format_bytes(end - first).text);
 }
