@@ -128,8 +128,9 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     if (count_pairs(*f) == 0 || f->longest_k == 0)
         return;
     Backward op = lay_out(args);
-    const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) && pack_aligned(op.dout) &&
-        pack_aligned(op.dq) && pack_aligned(op.dk) && pack_aligned(op.dv);
+    const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) &&
+                              pack_aligned(op.dout) && pack_aligned(op.dq) && pack_aligned(op.dk) &&
+                              pack_aligned(op.dv);
     const bool hopper = tensor_cores && suits_hopper_backward(device, f);
     prepare(device, &op, hopper ? 0 : f->q_rows);
     if (hopper)

@@ -14,7 +14,7 @@ enum { THREADS = GROUP_WARPS * WARP, BLOCKS = 2, KEPT = 2 * SIDE, MOST_QUERIES =
 struct Job : Backward {
     Carry carry;
     uint32_t threshold;
-    float score_factor;  /* to base 2 */
+    float score_factor;        /* to base 2 */
     float qk_factor, v_factor; /* of the finished gradients */
 };
 
@@ -28,7 +28,7 @@ struct HopperShared {
     Tile<KEPT, SIDE> k, v, dscores;
     Tile<SIDE, SIDE> q[2], dout[2];
     union {
-        Tile<SIDE, SIDE> out;           /* in a pair's first sweep */
+        Tile<SIDE, SIDE> out;         /* in a pair's first sweep */
         float4 dq[SIDE / 8][THREADS]; /* in the others */
     };
     float log_sums[MOST_QUERIES]; /* in base 2 */
@@ -60,8 +60,7 @@ DEVICE_FN Sweep agree_on(Sweep sweep) {
     return sweep;
 }
 
-DEVICE_FN void fetch_queries(HopperShared &shared, const Job &op, const Sweep &sweep,
-                             int query) {
+DEVICE_FN void fetch_queries(HopperShared &shared, const Job &op, const Sweep &sweep, int query) {
     const Attention &f = op.forward;
     const int rows = sweep.pair.queries - query, turn = query / SIDE & 1;
     const int64_t index = out_index(f, sweep.pair, query);
@@ -98,7 +97,8 @@ DEVICE_FN void find_deltas(HopperShared &shared, const Attention &f, int query, 
     multiply_rows<T>(products, shared.dout[query / SIDE & 1], row, shared.out, row);
     EACH(e, 4) {
         if (row_of(0, e) == column_of(e / 2, e))
-            shared.deltas[query + row + row_of(0, e)] = products[0][e / 2][e] * (1 - f.dropout.rate);
+            shared.deltas[query + row + row_of(0, e)] =
+                products[0][e / 2][e] * (1 - f.dropout.rate);
     }
     __syncthreads();
 }
@@ -127,7 +127,8 @@ DEVICE_FN float4 *carried(const Carry &carry, int query) {
 
 DEVICE_FN void fetch_carried(HopperShared &shared, const Carry &carry, int query) {
     EACH(n, SIDE / 8) {
-        fetch_16_bytes(shared_address(&shared.dq[n][threadIdx.x]), carried(carry, query) + n * THREADS, true);
+        fetch_16_bytes(shared_address(&shared.dq[n][threadIdx.x]),
+                       carried(carry, query) + n * THREADS, true);
     }
 }
 
@@ -164,18 +165,21 @@ DEVICE_FN Sweep run_sweep(HopperShared &shared, const Job &op, const Sweep &swee
     const int row = 16 * warp_id(), keys = pair.keys - sweep.key - row;
     uint32_t key_words[SQUARES][2];
     EACH(i, 2 * SQUARES) {
-        key_words[i / 2][i % 2] = dropout_column(sweep.key + i / 2 * SIDE + row + row_of(0, i % 2 * 2));
+        key_words[i / 2][i % 2] =
+            dropout_column(sweep.key + i / 2 * SIDE + row + row_of(0, i % 2 * 2));
     }
 
     Sums dk[SQUARES][1] = {}, dv[SQUARES][1] = {};
     EACH(s, SQUARES) {
         pin(dk[s]), pin(dv[s]);
     }
-    const int tiles = (pair.queries + SIDE - 1) / SIDE, stride = sweep.key / KEPT & 1 ? -SIDE : SIDE;
+    const int tiles = (pair.queries + SIDE - 1) / SIDE,
+              stride = sweep.key / KEPT & 1 ? -SIDE : SIDE;
     int query = stride > 0 ? 0 : (tiles - 1) * SIDE;
     publish_fetches();
     for (int step = 0; step < tiles; step++, query += stride) {
-        const Tile<SIDE, SIDE> &q = shared.q[query / SIDE & 1], &dout = shared.dout[query / SIDE & 1];
+        const Tile<SIDE, SIDE> &q = shared.q[query / SIDE & 1],
+                               &dout = shared.dout[query / SIDE & 1];
         if (sweep.key == 0)
             find_deltas<T>(shared, f, query, row);
         else
@@ -251,7 +255,8 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS) hopper_kernel(Job op) 
 bool suits_hopper_backward(Device *device, const Attention *op) {
     const int64_t places = BLOCKS * cuda_of(device)->multiprocessors;
     return has_wgmma(device) && op->head_size == SIDE && !op->bias && !op->causal &&
-           op->longest_q <= MOST_QUERIES && (op->longest_k <= KEPT || 3 * count_pairs(*op) >= places);
+           op->longest_q <= MOST_QUERIES &&
+           (op->longest_k <= KEPT || 3 * count_pairs(*op) >= places);
 }
 
 void attention_hopper_backward(Device *device, const Backward *op) {
@@ -259,7 +264,9 @@ void attention_hopper_backward(Device *device, const Backward *op) {
     const Carry carry = lay_out_carry(device, f, KEPT, SIDE);
     const int64_t blocks = count_carriers(f, carry, BLOCKS * cuda_of(device)->multiprocessors);
     const float gain = dropout_gain(f->dropout);
-    const Job job = {*op, carry, dropout_threshold(f->dropout), f->scale * LOG2_E, f->scale * gain, gain};
-    WITH_HALF_TYPE(f->type, T,
-                   launch_with_shared<HopperShared>(device, hopper_kernel<T>, blocks, THREADS, job));
+    const Job job = {*op, carry, dropout_threshold(f->dropout), f->scale * LOG2_E, f->scale * gain,
+                     gain};
+    WITH_HALF_TYPE(
+        f->type, T,
+        launch_with_shared<HopperShared>(device, hopper_kernel<T>, blocks, THREADS, job));
 }

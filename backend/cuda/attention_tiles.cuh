@@ -25,7 +25,8 @@
 /* A kernel's tiling. Each warp keeps 16 M rows (queries, or keys) to itself, and the other side's
  * rows stream past all of them, `STREAMED` at a time. `BLOCKS` are to share a multiprocessor.
  * With `WGMMA`, warps multiply in fours. */
-template <int HEAD_, int WARPS_, int M_, int STREAMED_, int BLOCKS_, bool WGMMA_ = false> struct Tiling {
+template <int HEAD_, int WARPS_, int M_, int STREAMED_, int BLOCKS_, bool WGMMA_ = false>
+struct Tiling {
     static constexpr bool WGMMA = WGMMA_;
     static constexpr int HEAD = HEAD_, WARPS = WARPS_, M = M_, STREAMED = STREAMED_;
     static constexpr int BLOCKS = BLOCKS_, THREADS = WARPS * WARP;
