@@ -38,6 +38,7 @@ typedef struct Event Event;
     OP(add_norm_backward, AddNormBackward)      \
     OP(activation, Activation)                  \
     OP(activation_backward, ActivationBackward) \
+    OP(quantize, Quantize)                      \
     OP(attention, Attention)                    \
     OP(attention_backward, AttentionBackward)   \
     OP(gather, Gather)                          \
@@ -91,6 +92,7 @@ struct Device {
     DeviceKind kind;
     char name[128];       /* "NVIDIA H100 80GB HBM3" */
     double peak_flops[3]; /* of dense products, by DType; 0 when not known */
+    bool multiplies_fp8;
     /* Scratch for one op at a time, of device_workspace_bytes(kind). Whoever opens the device
      * provides it before the first op, so that it is counted like any other allocation. */
     void *workspace;

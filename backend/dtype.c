@@ -6,10 +6,11 @@
 #include <immintrin.h>
 #endif
 
-enum { NAN_16 = 0x7fff }; /* what a GPU narrows every NaN to, in both types */
+enum { NAN_16 = 0x7fff, NAN_8 = 0x7f }; /* what a GPU narrows every NaN to */
 
 const char *dtype_name(DType type) {
-    return type == DTYPE_F32 ? "fp32" : type == DTYPE_F16 ? "fp16" : "bf16";
+    static const char *const NAMES[] = {"fp32", "fp16", "bf16", "e4m3", "e5m2"};
+    return NAMES[type];
 }
 
 /* The portable conversions work on bit patterns, and do arithmetic only on normal numbers, so a
@@ -48,6 +49,29 @@ static inline uint32_t narrow_f16(uint32_t bits) {
 
 static inline uint32_t narrow_bf16(uint32_t bits) {
     return (bits & 0x7fffffff) > 0x7f800000 ? NAN_16 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* e5m2 is the upper byte of an fp16. e4m3 has no infinity, and spends those patterns on numbers. */
+static inline float widen_fp8(DType type, uint32_t byte) {
+    if (type == DTYPE_E5M2 || (byte & 0x7f) == NAN_8)
+        return float_of(widen_f16(byte << 8));
+    return float_of(widen_f16((byte & 0x80) << 8 | (byte & 0x7f) << 7)) * 0x1p8f;
+}
+
+static inline uint8_t narrow_fp8(DType type, uint32_t bits) {
+    const bool wide = type == DTYPE_E5M2;
+    const uint32_t dropped = wide ? 21 : 20, least_exponent = wide ? 127 - 14 : 127 - 6;
+    const uint32_t largest = bits_of(wide ? 57344 : 448);
+    uint32_t size = bits & 0x7fffffff;
+    if (size >= 0x7f800000)
+        return NAN_8;
+    size = size < largest ? size : largest;
+    const uint32_t rebased = size - ((least_exponent - 1) << 23);
+    const uint32_t normal =
+        (rebased + (1u << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+    const uint32_t anchor = (least_exponent + dropped) << 23; /* as one half is for fp16 */
+    const uint32_t subnormal = bits_of(float_of(size) + float_of(anchor)) - anchor;
+    return (uint8_t)((bits >> 24 & 0x80) | (size < least_exponent << 23 ? subnormal : normal));
 }
 
 static void widen(DType type, const char *from, char *to, int64_t count) {
@@ -115,6 +139,11 @@ void dtype_to_floats(DType type, const void *from, float *to, int64_t count) {
         memmove(to, from, (size_t)count * sizeof(float));
         return;
     }
+    if (dtype_size(type) == 1) {
+        for (int64_t i = 0; i < count; i++)
+            to[i] = widen_fp8(type, ((const uint8_t *)from)[i]);
+        return;
+    }
     int64_t done = 0;
 #ifdef __x86_64__
     done = vector_share(count);
@@ -129,6 +158,11 @@ void dtype_from_floats(DType type, const float *from, void *to, int64_t count) {
         return;
     if (type == DTYPE_F32) {
         memmove(to, from, (size_t)count * sizeof(float));
+        return;
+    }
+    if (dtype_size(type) == 1) {
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)to)[i] = narrow_fp8(type, bits_of(from[i]));
         return;
     }
     int64_t done = 0;

@@ -10,7 +10,10 @@
 #include "backend/dtype.h"
 
 /* c[m, n] = scale * a[m, k] b[k, n] + bias[n], with the old c added if `add`. cuBLASLt may round
- * the product to `out_type` before it adds either, as PyTorch's separate additions do. */
+ * the product to `out_type` before it adds either, as PyTorch's separate additions do.
+ *
+ * With an 8-bit `type`, b is e4m3 and the only one transposed, c and the bias are fp16, and n, k
+ * and the strides are multiples of FP8_MULTIPLE. */
 typedef struct {
     DType type;     /* of a and b */
     DType out_type; /* of c: `type` or fp32 */
@@ -23,6 +26,14 @@ typedef struct {
     float scale;
     bool add;
 } Matmul;
+
+SHARED_FN DType matmul_b_type(DType type) {
+    return dtype_size(type) == 1 ? DTYPE_E4M3 : type;
+}
+
+SHARED_FN DType matmul_bias_type(DType type) {
+    return dtype_size(type) == 1 ? DTYPE_F16 : type;
+}
 
 /* sums[width] = the sum of the rows of x: a bias's gradient. */
 typedef struct {
@@ -101,6 +112,30 @@ typedef struct {
     void *dx;
     void *dbias; /* optional */
 } ActivationBackward;
+
+enum { FP8_MULTIPLE = 16, TRANSPOSED_MULTIPLE = 128 };
+
+SHARED_FN int64_t transposed_width(int64_t rows) {
+    return round_up(rows, TRANSPOSED_MULTIPLE);
+}
+
+/* 8-bit copies of scale * z, where z is x; or if it `activates`, f(x + bias); or with dy as well,
+ * dy f'(x + bias). Tensor cores sum such factors only along rows, hence the transposed one.
+ *
+ * The inputs and `sums` are fp16 at 16-byte addresses, and `width` is a multiple of FP8_MULTIPLE.
+ * Each output is optional. */
+typedef struct {
+    DType type;
+    int64_t rows, width;
+    const void *x;
+    float scale;
+    bool activates;
+    ActivationKind kind;
+    const void *bias, *dy;
+    void *plain;      /* [rows, width] */
+    void *transposed; /* [width, transposed_width(rows)], filled up with zeros */
+    void *sums;       /* [width]: of the rows of z */
+} Quantize;
 
 /* For each sequence and head, out = dropout(softmax(scale * q k' + bias)) v.
  *

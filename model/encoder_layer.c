@@ -8,7 +8,7 @@
 
 #include "base/alloc.h"
 #include "model/family.h"
-#include "model/layers.h"
+#include "model/products.h"
 #include "model/units.h"
 
 typedef struct {
@@ -28,13 +28,16 @@ typedef struct {
 
 /* What forward leaves for backward, in the order of pushing. */
 typedef struct {
+    Product to_qkv;
     void *qkv;
     Attention attention;
+    Product projection;
     Join attention_join;
     int64_t feed_forward_mark; /* backward is done with what follows before it needs most room */
     void *middle;
+    Product up;
     void *raised; /* up(middle), without its bias */
-    Activation activation;
+    Product down;
     Join output_join;
 } Saved;
 
@@ -50,11 +53,13 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
         family_traits(a->family)->layer->drops_projection ? a->dropout.hidden : 0;
     Saved s;
 
+    s.to_qkv = push_product(pass, &layer->qkv, rows, pass->input);
     s.qkv = push(pass, rows, layer->qkv.out);
     s.attention = push_self_attention(pass, tokens, s.qkv);
     s.attention.scale = 1 / sqrtf((float)a->head_size);
     s.attention.dropout =
         dropout_at(unit, pass, SITE_ATTENTION, tokens->keys, a->dropout.attention);
+    s.projection = push_product(pass, &layer->projection, rows, s.attention.out);
     s.attention_join =
         (Join){&layer->projection, &layer->attention_norm,
                dropout_at(unit, pass, SITE_PROJECTION, tokens->keys, projection_rate),
@@ -62,15 +67,9 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
 
     s.feed_forward_mark = pass->arena->top;
     s.middle = push(pass, rows, a->width);
+    s.up = push_product(pass, &layer->up, rows, s.middle);
     s.raised = push(pass, rows, a->inner_width);
-    s.activation = (Activation){.type = type,
-                                .kind = a->activation,
-                                .rows = rows,
-                                .width = a->inner_width,
-                                .x = s.raised,
-                                .bias = weight(pass, layer->up.bias),
-                                .scale = 1,
-                                .y = pass->training ? push(pass, rows, a->inner_width) : s.raised};
+    s.down = push_activated_product(pass, &layer->down, &layer->up, rows, s.raised);
     s.output_join = (Join){&layer->down, &layer->output_norm,
                            dropout_at(unit, pass, SITE_DOWN, tokens->keys, a->dropout.hidden),
                            push_norm_input(pass, type, rows, a->width)};
@@ -96,52 +95,39 @@ static void join_backward(const Pass *pass, const Join *join, void *dproduct) {
 }
 
 static void forward(const Unit *unit, const Pass *pass) {
-    const Layer *layer = unit->layout;
-    int64_t rows = pass->batch->source.rows;
     Saved s = push_saved(unit, pass);
 
-    linear_forward(pass, &layer->qkv, rows, pass->input, s.qkv);
+    product_forward(pass, &s.to_qkv, true, s.qkv);
     op_attention(pass->device, &s.attention);
-    linear_product(pass, &layer->projection, rows, s.attention.out, s.attention_join.sum.x);
+    product_forward(pass, &s.projection, false, s.attention_join.sum.x);
     join_forward(pass, &s.attention_join, pass->input, s.middle);
 
-    linear_product(pass, &layer->up, rows, s.middle, s.raised);
-    op_activation(pass->device, &s.activation);
-    linear_product(pass, &layer->down, rows, s.activation.y, s.output_join.sum.x);
+    product_forward(pass, &s.up, false, s.raised);
+    product_forward(pass, &s.down, false, s.output_join.sum.x);
     join_forward(pass, &s.output_join, s.middle, pass->output);
 }
 
 /* A gradient takes the place of a saved tensor that has had its last use. */
 static void backward(const Unit *unit, const Pass *pass) {
     const Layer *layer = unit->layout;
-    DType type = pass->model->type;
     int64_t rows = pass->batch->source.rows, width = pass->model->architecture.width;
     Saved s = push_saved(unit, pass);
 
     void *dlowered = push(pass, rows, width);
-    void *draised = s.activation.y;
+    void *dactivated = s.down.x ? s.down.x : push(pass, rows, layer->down.in);
     join_backward(pass, &s.output_join, dlowered);
-    linear_dweight(pass, &layer->down, rows, s.activation.y, dlowered);
-    linear_dx(pass, &layer->down, rows, dlowered, draised);
-    op_activation_backward(pass->device,
-                           &(ActivationBackward){.forward = s.activation,
-                                                 .dy = draised,
-                                                 .dx = draised,
-                                                 .dbias = gradient(pass, layer->up.bias)});
-    linear_dweight(pass, &layer->up, rows, s.middle, draised);
-    linear_add_dx(pass, &layer->up, rows, draised, type, pass->flow);
+    product_backward(pass, &s.down, (Gradients){dlowered, .dx = dactivated});
+    product_backward(pass, &s.up, (Gradients){dactivated, &s.down, .dx = pass->flow, .add = true});
     pass->arena->top = s.feed_forward_mark;
 
     void *dprojected = push(pass, rows, width);
     void *dattended = s.attention_join.sum.x;
     void *dqkv = push(pass, rows, layer->qkv.out);
     join_backward(pass, &s.attention_join, dprojected);
-    linear_dweight(pass, &layer->projection, rows, s.attention.out, dprojected);
-    linear_dx(pass, &layer->projection, rows, dprojected, dattended);
+    product_backward(pass, &s.projection, (Gradients){dprojected, .dx = dattended});
     self_attention_backward(pass, &s.attention, dattended, dqkv, NULL);
-    linear_dbias(pass, &layer->qkv, rows, dqkv);
-    linear_dweight(pass, &layer->qkv, rows, pass->input, dqkv);
-    linear_add_dx(pass, &layer->qkv, rows, dqkv, type, pass->flow);
+    product_backward(pass, &s.to_qkv,
+                     (Gradients){dqkv, .biased = true, .dx = pass->flow, .add = true});
 }
 
 int64_t hidden_bytes(const Model *model, const BatchShape *shape) {

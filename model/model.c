@@ -115,6 +115,22 @@ void model_free(Model *model) {
     free(model);
 }
 
+bool model_use_fp8(Model *model, Error *error) {
+    const Architecture *a = &model->architecture;
+    if (is_encoder_decoder(a))
+        return reject(error,
+                      "fp8 is for BERT and its relatives, and a %s model's activations outgrow "
+                      "it; turn fp8 off",
+                      family_name(a->family));
+    if (a->width % FP8_MULTIPLE || a->inner_width % FP8_MULTIPLE)
+        return reject(error,
+                      "fp8 needs widths that are multiples of %d, and the model's are %d and %d; "
+                      "turn fp8 off",
+                      FP8_MULTIPLE, a->width, a->inner_width);
+    model->fp8 = true;
+    return true;
+}
+
 static int64_t shared_bytes(const Model *model, const BatchShape *shape, DType encoded_type) {
     if (!is_encoder_decoder(&model->architecture))
         return 0;

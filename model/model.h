@@ -62,6 +62,7 @@ struct Model {
     Architecture architecture;
     TaskKind task;
     DType type; /* of weights, activations and gradients */
+    bool fp8;   /* the layers train with 8-bit products */
     float label_smoothing;
     int64_t logit_bytes; /* the most that logits over the vocabulary take at one time */
 
@@ -79,6 +80,9 @@ struct Model {
 Model *model_new(const Architecture *architecture, TaskKind task, DType type, float label_smoothing,
                  Error *error);
 void model_free(Model *model);
+
+/* For an fp16 model, before it is planned or run. */
+MUST_CHECK bool model_use_fp8(Model *model, Error *error);
 
 /* The sizes of Pass.shared and Pass.shared_gradients. */
 int64_t model_shared_bytes(const Model *model, const BatchShape *shape);

@@ -66,6 +66,7 @@ class Row:
 
 ROWS = {
     "A": Row(bert(1024, 24), 32, FP16),
+    "A-fp8": Row(bert(1024, 24), 32, FP16 | {"fp8": True}),
     "B": Row(bert(1024, 24), 32, FP16, on_squad=True, round_steps=30),
     "C": Row(bert(1024, 24), 32, FP16 | OPTIMIZER),
     "C-delayed": Row(bert(1024, 24), 32, FP16 | DELAYED),

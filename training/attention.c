@@ -3,9 +3,22 @@
 #include "backend/cudnn.h"
 #include "base/log.h"
 
-bool attention_use_cudnn(const Config *config, const Model *model, DeviceKind kind,
-                         Device *device) {
-    if (config->attention != ATTENTION_CUDNN)
+/* The one case where it won clearly: see docs/performance.md. */
+static bool cudnn_is_faster(const Job *job, Lengths longest) {
+    enum { LONG = 2048 };
+    const Architecture *architecture = &job->model->architecture;
+    const Dataset *dataset = job->datasets[SPLIT_TRAIN];
+    const DatasetInfo *info = dataset ? dataset_info(dataset) : NULL;
+    return !job->config.deterministic && !is_encoder_decoder(architecture) &&
+           architecture->dropout.attention == 0 && longest.source >= LONG &&
+           (!info || info->tokens >= LONG * info->count);
+}
+
+bool attention_use_cudnn(const Job *job, Lengths longest, DeviceKind kind, Device *device) {
+    const Config *config = &job->config;
+    const Model *model = job->model;
+    const bool asked = config->attention == ATTENTION_CUDNN;
+    if (!asked && !(config->attention == ATTENTION_AUTO && cudnn_is_faster(job, longest)))
         return false;
     Error error;
     const char *objection = kind == DEVICE_CUDA
@@ -13,9 +26,11 @@ bool attention_use_cudnn(const Config *config, const Model *model, DeviceKind ki
                                 : "it needs a GPU";
     if (!objection && device && !cudnn_attach(device, config->deterministic, &error))
         objection = error.message;
-    if (objection)
+    if (asked && objection)
         log_note("attention cudnn has no effect: %s", objection);
-    else if (is_encoder_decoder(&model->architecture))
+    else if (!asked && !objection)
+        log_note("attention auto chose cuDNN, for sequences this long");
+    else if (asked && is_encoder_decoder(&model->architecture))
         log_note("attention cudnn applies to cross-attention alone: the rest has a relative bias");
     return !objection;
 }

@@ -1,12 +1,12 @@
 /* The `attention` key: whether a run uses cuDNN, and the memory that it then takes. */
 #pragma once
 
-#include "training/config.h"
+#include "training/job.h"
 #include "training/setup.h"
 
 /* Whether cuDNN is to be used; if so it is attached to `device`, which is NULL in a plan for a card
  * that is not here. Whatever was asked for and cannot be had gets a note. */
-bool attention_use_cudnn(const Config *config, const Model *model, DeviceKind kind, Device *device);
+bool attention_use_cudnn(const Job *job, Lengths longest, DeviceKind kind, Device *device);
 
 /* The least that Device.workspace must hold for it. */
 int64_t attention_workspace_bytes(const Setup *setup);

@@ -69,6 +69,7 @@ typedef struct {
     double label_smoothing;
 
     DType precision;
+    bool fp8;              /* only with a precision of fp16 */
     ScalerSettings scaler; /* a fixed scale of 1 unless the precision is fp16 */
     double clip;           /* the largest gradient norm; 0 for no limit */
     OptimizerSettings optimizer;

@@ -204,6 +204,7 @@ const Key config_table[] = {
     /* Precision */
     ASK("fp16 fp16.enabled", fp16, "compute in fp16, with loss scaling (false)"),
     ASK("bf16 bf16.enabled bfloat16 bfloat16.enabled", bf16, "compute in bf16 (false)"),
+    SET("fp8 fp8.enabled", fp8, "with fp16: train the layers with 8-bit products (false)"),
     SET("fp16.loss_scale", scaler.fixed_scale, "a fixed scale, or 0 for one that adapts (0)",
         IN(NOT_NEGATIVE), FOR(FP16)),
     SET("fp16.initial_scale_power", scaler.initial_power, "the scale starts at 2 to this (16)",
@@ -465,7 +466,6 @@ const Key config_table[] = {
                  "legacy_stage1", "it tunes PyTorch, which Ballast does not use", .off = "-1"),
 
     /* What Ballast does not do */
-    REFUSE("fp8", "Ballast computes in fp32, fp16 or bf16; choose one of those"),
     REFUSE("amp torch_autocast", "Ballast has its own mixed precision; use fp16 or bf16"),
     REFUSE("fp16.fp16_master_weights_and_grads bf16. bf16_master_weights_and_grads "
            "bf16_optimizer_states", "master weights and moments are fp32; to save device memory, "

@@ -88,7 +88,7 @@ static void add_settings(Identity *identity, const Trainer *trainer) {
     add(identity, "model_name_or_path", "%s",
         config->model_name_or_path ? config->model_name_or_path : "none");
     add_whole(identity, "total steps", trainer->total_steps);
-    add(identity, "precision", "%s", dtype_name(config->precision));
+    add(identity, "precision", "%s", config->fp8 ? "fp8" : dtype_name(config->precision));
     add_real(identity, "fixed loss scale", config->scaler.fixed_scale);
     add_real(identity, "learning_rate", config->schedule.rate);
     add(identity, "the rate in each quarter of the run", "%.6g, %.6g, %.6g, %.6g",

@@ -139,7 +139,7 @@ bool job_build_model(Job *job, Error *error) {
     }
     job->model = model_new(&architecture, job->spec.task, config->precision,
                            (float)config->label_smoothing, error);
-    return job->model;
+    return job->model && (!config->fp8 || model_use_fp8(job->model, error));
 }
 
 void job_close(Job *job) {

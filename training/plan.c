@@ -118,7 +118,10 @@ bool plan_make(Plan *plan, const Job *job, DeviceKind kind, Device *device, Rank
                Error *error) {
     if (!set_up_as_asked(plan, job, ranks, error))
         return false;
-    plan->asked.cudnn = attention_use_cudnn(&job->config, job->model, kind, device);
+    if (job->model->fp8 && device && !device->multiplies_fp8)
+        return reject(error, "fp8 needs a card from Hopper on, and this is the %s; turn fp8 off",
+                      device->name);
+    plan->asked.cudnn = attention_use_cudnn(job, plan->asked.longest, kind, device);
     plan->asked.deterministic = job->config.deterministic;
     plan->planner = (Planner){
         .kind = kind,

@@ -39,9 +39,7 @@ static inline Point hyperbolic_tangent(float x) {
     return (Point){value, 1 - value * value};
 }
 
-/* Replaces x by f(x). */
-static void activate(ActivationKind kind, float *x, float *slopes, int64_t count);
-VECTORISED(activate,
+VECTORISED(cpu_activate,
            (ActivationKind kind, float *restrict x, float *restrict slopes, int64_t count),
            (kind, x, slopes, count)) {
 #define EACH(f)                           \
@@ -83,7 +81,7 @@ static int64_t row_activate(const Activation *op, int64_t index, Row *row) {
     load_floats(op->type, op->x, at, row->values, width);
     if (op->bias)
         vector_add(row->values, row->bias, width);
-    activate(op->kind, row->values, row->slopes, width);
+    cpu_activate(op->kind, row->values, row->slopes, width);
     if (op->gated)
         row->linear = view_floats(op->type, op->x, at + width, row->linear_room, width);
     return at;

@@ -11,6 +11,10 @@ void cpu_add_norm_backward(const AddNormBackward *op);
 
 void cpu_activation(const Activation *op);
 void cpu_activation_backward(const ActivationBackward *op);
+void cpu_quantize(const Quantize *op);
+
+/* For those three: replaces x by f(x). */
+void cpu_activate(ActivationKind kind, float *x, float *slopes, int64_t count);
 
 void cpu_attention(const Attention *op);
 void cpu_attention_backward(const AttentionBackward *op);

@@ -57,12 +57,12 @@ static void multiply_block(void *context, int64_t block, int thread) {
         float *operands = room;
         Tile a =
             load_operand(&operands, op->type, op->a, a_stride, op->a_transposed, top, done, m, k);
-        Tile b =
-            load_operand(&operands, op->type, op->b, b_stride, op->b_transposed, done, left, k, n);
+        Tile b = load_operand(&operands, matmul_b_type(op->type), op->b, b_stride, op->b_transposed,
+                              done, left, k, n);
         tile_multiply(c, op->scale, a, b, op->add || done > 0);
     }
 
-    const float *bias = view_floats(op->type, op->bias, left, room, n);
+    const float *bias = view_floats(matmul_bias_type(op->type), op->bias, left, room, n);
     for (int64_t row = 0; bias && row < m; row++)
         vector_add(tile_row(c, row), bias, n);
     tile_store(c, op->out_type, op->c, corner, c_stride);

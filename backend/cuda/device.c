@@ -258,6 +258,7 @@ Device *cuda_open(Error *error) {
     CUDA_CHECK(cudaGetDeviceProperties(&properties, cuda.ordinal));
     (void)snprintf(cuda.base.name, sizeof cuda.base.name, "%.127s", properties.name);
     cuda.capability = 10 * properties.major + properties.minor;
+    cuda.base.multiplies_fp8 = cuda.capability >= 90;
     cuda.multiprocessors = properties.multiProcessorCount;
     cuda.shared_bytes = (int)properties.sharedMemPerBlockOptin;
     set_peaks(&cuda);

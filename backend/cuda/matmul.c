@@ -103,8 +103,11 @@ void products_close(Products *products) {
 /* Of a matrix whose product sees it as `rows` by `columns`. */
 static cublasLtMatrixLayout_t layout_new(const Products *lt, DType type, int64_t rows,
                                          int64_t columns, int64_t stride, bool transposed) {
-    static const cudaDataType types[] = {
-        [DTYPE_F32] = CUDA_R_32F, [DTYPE_F16] = CUDA_R_16F, [DTYPE_BF16] = CUDA_R_16BF};
+    static const cudaDataType types[] = {[DTYPE_F32] = CUDA_R_32F,
+                                         [DTYPE_F16] = CUDA_R_16F,
+                                         [DTYPE_BF16] = CUDA_R_16BF,
+                                         [DTYPE_E4M3] = CUDA_R_8F_E4M3,
+                                         [DTYPE_E5M2] = CUDA_R_8F_E5M2};
     cublasLtMatrixLayout_t layout;
     CALL(lt, MatrixLayoutCreate, &layout, types[type], transposed ? rows : columns,
          transposed ? columns : rows, stride);
@@ -160,7 +163,7 @@ static Plan plan_new(const Products *lt, Shape s) {
     Plan plan = {
         .key = s,
         .a = layout_new(lt, s.type, s.m, s.k, s.a_stride, s.a_transposed),
-        .b = layout_new(lt, s.type, s.k, s.n, s.b_stride, s.b_transposed),
+        .b = layout_new(lt, matmul_b_type(s.type), s.k, s.n, s.b_stride, s.b_transposed),
         .c = layout_new(lt, s.out_type, s.m, s.n, s.c_stride, false),
     };
     /* With fp32 inputs this is true fp32: TF32 is a compute type of its own. */
@@ -212,7 +215,8 @@ static const Plan *plan_for(Products *lt, const Matmul *op) {
 
 /* False, with nothing queued, when cuBLASLt has no kernel for it. */
 static bool try_library(Device *device, const Matmul *op) {
-    if (op->k == 0 || (op->bias && op->out_type != op->type)) /* its bias has the output's type */
+    /* Its bias has the output's type. */
+    if (op->k == 0 || (op->bias && op->out_type != matmul_bias_type(op->type)))
         return false;
     Products *lt = cuda_of(device)->products;
     const Plan *plan = plan_for(lt, op);
@@ -262,6 +266,9 @@ void cuda_matmul(Device *device, const Matmul *args) {
         if (try_library(device, &op))
             return;
     }
+    if (dtype_size(op.type) == 1 && op.k)
+        die("cuBLASLt has no 8-bit product of %s x %s x %s for this card; turn fp8 off",
+            format_count(op.m).text, format_count(op.n).text, format_count(op.k).text);
     warn_if_slow(cuda_of(device)->products, &op);
     matmul_plain(device, &op);
 }

@@ -30,7 +30,7 @@ void matmul_plain(Device *device, const Matmul *op) {
     if (!has_elements(op->m, op->n))
         return;
     const dim3 grid = tile_grid(op->m, op->n, ROWS_A_THREAD);
-    WITH_TYPE(op->type, T,
+    WITH_TYPE(matmul_bias_type(op->type), T, /* 8-bit factors come here only when empty */
               matmul_kernel<T><<<grid, tile_block(), 0, compute_stream(device)>>>(*op));
     CUDA_CHECK_LAUNCH();
 }

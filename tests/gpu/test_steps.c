@@ -1,5 +1,6 @@
 /* Whole runs on the GPU against the same runs on the CPU, with dropout on. */
 #include <math.h>
+#include <string.h>
 
 #include "backend/backend.h"
 #include "tests/support/runs.h"
@@ -14,6 +15,8 @@ static void compare(const char *arguments, double tolerance) {
     Device *device = device_open(DEVICE_CUDA, &test_error);
     if (!device)
         test_skip(test_error.message);
+    if (strstr(arguments, "--fp8") && !device->multiplies_fp8)
+        test_skip("this card has no 8-bit products");
     device_close(device);
 
     const char *common = "--max_steps 8 --learning_rate 3e-4 --overwrite_output_dir";
@@ -42,6 +45,15 @@ static void compare_in_each_type(const char *model) {
 TEST(bert_trains_as_on_the_cpu) {
     compare_in_each_type(
         test_format("%s --validation_file spans-20-0.jsonl", tiny_bert(2, 20, false)));
+}
+
+/* A factor that rounds the other way moves by a tenth of itself, and about one in a hundred does.
+ */
+TEST(bert_trains_in_fp8_as_on_the_cpu) {
+    compare(test_format("%s --validation_file spans-20-0.jsonl --fp16 --fp8 "
+                        "--fp16.initial_scale_power 8",
+                        tiny_bert(2, 20, false)),
+            3e-2);
 }
 
 TEST(t5_trains_as_on_the_cpu) {

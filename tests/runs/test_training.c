@@ -98,6 +98,41 @@ TEST(evaluating_does_not_change_training) {
     }
 }
 
+TEST(fp8_learns_and_still_sees_an_overflow) {
+    program_ok("%s " RUN " --max_steps 60 --fp16 --fp8 --fp16.initial_scale_power 24 "
+               "--learning_rate 3e-3",
+               tiny_bert(1, 20, false));
+    const Json *log = read_log("out");
+    CHECK(json_at(&log->items[0], "skipped")->boolean);
+    CHECK(number_at(&log->items[59], "loss") < number_at(&log->items[0], "loss") / 10);
+}
+
+TEST(fp8_is_refused_where_it_cannot_work) {
+    const char *cases[][3] = {{tiny_bert(1, 20, false), "", "fp8 needs fp16"},
+                              {tiny_bert(1, 20, false), "--bf16", "in place of bf16"},
+                              {tiny_t5(1, 20, false), "--fp16", "fp8 is for BERT"},
+                              {tiny_squad(), "--fp16", "multiples of 16"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const Outcome outcome = program("%s " RUN " --fp8 %s", cases[i][0], cases[i][1]);
+        CHECK_INT(outcome.status, 2);
+        CHECK_HOLDS(outcome.err, cases[i][2]);
+    }
+}
+
+TEST(auto_attention_takes_cudnn_only_where_it_is_faster) {
+    const char *model = test_write("long.json", "{\"model_type\": \"bert\", "
+                                                "\"max_position_embeddings\": 4096}");
+    const char *others[] = {"", "--deterministic", "--dropout 0.1", "--max_seq_length 512",
+                            "--attention native"};
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        const char *notes = program_ok("plan --config_name %s --device cuda --bf16 --dropout 0 "
+                                       "--max_seq_length 2048 --deterministic false %s",
+                                       model, others[i])
+                                .err;
+        CHECK_INT(strstr(notes, "chose cuDNN") != NULL, i == 0);
+    }
+}
+
 TEST(an_overflow_skips_the_step_and_lowers_the_scale) {
     program_ok("%s " RUN
                " --max_steps 14 --fp16 --fp16.initial_scale_power 24 --learning_rate 1e-3",

@@ -9,6 +9,7 @@ void try_column_sum(Trial *trial);
 void try_add_norm(Trial *trial);
 void try_add_norm_backward(Trial *trial);
 void try_activations(Trial *trial);
+void try_fp8(Trial *trial); /* quantize, and the products of its results */
 void try_attention(Trial *trial, DType type);
 void try_cudnn_attention(Trial *trial, bool deterministic); /* few, as each is compiled */
 void try_moves(Trial *trial);                               /* gather, scatter, convert */
@@ -56,6 +57,7 @@ bool has(const char *options, const char *word);
     FAMILY_TEST(add_norm, open, try_add_norm(&trial))                     \
     FAMILY_TEST(add_norm_backward, open, try_add_norm_backward(&trial))   \
     FAMILY_TEST(activations, open, try_activations(&trial))               \
+    FAMILY_TEST(fp8, open, try_fp8(&trial))                               \
     FAMILY_TEST(attention_fp32, open, try_attention(&trial, DTYPE_F32))   \
     FAMILY_TEST(attention_fp16, open, try_attention(&trial, DTYPE_F16))   \
     FAMILY_TEST(attention_bf16, open, try_attention(&trial, DTYPE_BF16))  \

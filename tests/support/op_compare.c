@@ -48,8 +48,9 @@ static double root_mean_square(const float *values, int64_t count) {
 static double margin(const Operand *operand, double want, double typical) {
     if (operand->exact || operand->holds == HOLDS_INT32 || isinf(want))
         return 0;
-    double last_place =
-        2 * roundoff(operand->type) * fabs(want) + (operand->type == DTYPE_F16 ? 0x1p-24 : 0);
+    static const double LEAST[] = {
+        [DTYPE_F16] = 0x1p-24, [DTYPE_E4M3] = 0x1p-9, [DTYPE_E5M2] = 0x1p-16};
+    double last_place = 2 * roundoff(operand->type) * fabs(want) + LEAST[operand->type];
     return last_place + (operand->noise > 0 ? operand->noise : FP32_NOISE) * (fabs(want) + typical);
 }
 

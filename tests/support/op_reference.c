@@ -133,6 +133,25 @@ static void activation_backward(Device *device, const ActivationBackward *back) 
     put_sums(op->type, back->dbias, dbias, width);
 }
 
+static void quantize(Device *device, const Quantize *op) {
+    int64_t width = op->width, stride = transposed_width(op->rows);
+    double *sums = NEW(double, width);
+    for (int64_t i = 0; i < stride; i++)
+        for (int64_t j = 0, at = i * width; j < width; j++, at++) {
+            double z = 0;
+            if (i < op->rows) {
+                double x = get(DTYPE_F16, op->x, at) + get(DTYPE_F16, op->bias, j);
+                z = op->dy          ? get(DTYPE_F16, op->dy, at) * slope(op->kind, x)
+                    : op->activates ? activate(op->kind, x)
+                                    : x;
+                reference_put(op->type, op->plain, at, op->scale * z);
+            }
+            reference_put(op->type, op->transposed, j * stride + i, op->scale * z);
+            sums[j] += z;
+        }
+    put_sums(DTYPE_F16, op->sums, sums, width);
+}
+
 static void gather(Device *device, const Gather *op) {
     int64_t stride = op->table_stride ? op->table_stride : op->width;
     for (int64_t i = 0; i < op->rows; i++)
@@ -275,6 +294,7 @@ Device *reference_open(void) {
         .add_norm_backward = add_norm_backward,
         .activation = activation,
         .activation_backward = activation_backward,
+        .quantize = quantize,
         .attention = reference_attention,
         .attention_backward = reference_attention_backward,
         .gather = gather,

@@ -34,12 +34,13 @@ static double *operand(DType type, const void *array, int64_t rows, int64_t colu
 
 void reference_matmul(Device *device, const Matmul *op) {
     double *a = operand(op->type, op->a, op->m, op->k, op->a_stride, op->a_transposed);
-    double *b = operand(op->type, op->b, op->n, op->k, op->b_stride, !op->b_transposed);
+    double *b =
+        operand(matmul_b_type(op->type), op->b, op->n, op->k, op->b_stride, !op->b_transposed);
     for (int64_t i = 0; i < op->m; i++)
         for (int64_t j = 0; j < op->n; j++) {
             int64_t at = i * (op->c_stride ? op->c_stride : op->n) + j;
             double c = op->scale * dot(a + i * op->k, b + j * op->k, op->k);
-            c += op->bias ? reference_get(op->type, op->bias, j) : 0;
+            c += op->bias ? reference_get(matmul_bias_type(op->type), op->bias, j) : 0;
             c += op->add ? reference_get(op->out_type, op->c, at) : 0;
             reference_put(op->out_type, op->c, at, c);
         }

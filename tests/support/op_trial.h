@@ -23,7 +23,8 @@
 
 /* The most that rounding to `type` changes a normal number, relatively. */
 static inline double roundoff(DType type) {
-    return type == DTYPE_F32 ? 0x1p-24 : type == DTYPE_F16 ? 0x1p-11 : 0x1p-8;
+    static const double ROUNDOFFS[] = {0x1p-24, 0x1p-11, 0x1p-8, 0x1p-4, 0x1p-3};
+    return ROUNDOFFS[type];
 }
 
 typedef enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_UPDATED, ROLE_SCRATCH } Role;

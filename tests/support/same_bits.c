@@ -60,6 +60,8 @@ uint64_t trained_bits(const char *arguments) {
     Device *device = plan_open_device(&job.config, &kind, error);
     if (!device)
         test_skip(error->message);
+    if (job.config.fp8 && !device->multiplies_fp8)
+        test_skip("this card has no 8-bit products");
     Plan plan = {0};
     Ranks alone = {.count = 1, .neighbours = 1};
     CHECK_OK(plan_make(&plan, &job, kind, device, &alone, error));

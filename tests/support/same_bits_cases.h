@@ -27,6 +27,10 @@ TEST(bert_in_bf16) {
     check_every_placement(with(tiny_bert(4, 20, false), BF16));
 }
 
+TEST(bert_in_fp8) {
+    check_every_placement(with(tiny_bert(2, 20, false), FP16 " --fp8"));
+}
+
 TEST(t5_in_fp32) {
     check_every_placement(with(tiny_t5(2, 20, false), FP32));
 }

@@ -96,3 +96,35 @@ TEST(arrays_need_no_alignment) {
             CHECK(back[i] == values[i]);
     }
 }
+
+static int byte_of(DType type, double value) {
+    uint8_t byte;
+    dtype_from_floats(type, &(float){(float)value}, &byte, 1);
+    return byte;
+}
+
+static double value_of_byte(DType type, int pattern) {
+    int bits = type == DTYPE_E4M3 ? 3 : 2, bias = type == DTYPE_E4M3 ? 7 : 15;
+    int exponent = pattern >> bits, fraction = pattern & ((1 << bits) - 1);
+    return ldexp(fraction + (exponent ? 1 << bits : 0), (exponent ? exponent : 1) - bias - bits);
+}
+
+TEST(eight_bits_round_to_nearest_even_and_saturate_but_hide_no_overflow) {
+    for (DType type = DTYPE_E4M3; type <= DTYPE_E5M2; type++) {
+        const int largest = type == DTYPE_E4M3 ? 0x7e : 0x7b;
+        CHECK(value_of_byte(type, largest) == (type == DTYPE_E4M3 ? 448 : 57344));
+        for (int below = 0; below <= largest; below++) {
+            float back[3];
+            dtype_to_floats(type, (uint8_t[]){below, 0x80 + below, 0x7f}, back, 3);
+            CHECK(back[0] == value_of_byte(type, below) && back[1] == -back[0] && isnan(back[2]));
+            const float tie = (float)((back[0] + value_of_byte(type, below + 1)) / 2);
+            CHECK_INT(byte_of(type, back[0]), below);
+            CHECK_INT(byte_of(type, nextafterf(tie, 0)), below);
+            CHECK_INT(byte_of(type, -tie), 0x80 + min64(below + below % 2, largest));
+            CHECK_INT(byte_of(type, nextafterf(tie, INFINITY)), min64(below + 1, largest));
+        }
+        CHECK_INT(byte_of(type, 1e30), largest);
+        CHECK_INT(byte_of(type, -INFINITY), 0x7f);
+        CHECK_INT(byte_of(type, NAN), 0x7f);
+    }
+}

@@ -164,6 +164,41 @@ TEST(a_batch_with_no_labels_adds_zero) {
     }
 }
 
+/* A product of e5m2 and e4m3 is off by about 6%, and a gradient passes through eight at most. */
+TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
+    const char *config = "{\"model_type\": \"bert\", \"vocab_size\": 29, \"hidden_size\": 32, "
+                         "\"num_hidden_layers\": 2, \"num_attention_heads\": 2, "
+                         "\"intermediate_size\": 80, \"initializer_range\": 0.1}";
+    ModelRig *rig = model_rig_new((Subject){config, TASK_QA}, DTYPE_F16);
+    const Model *model = rig->model;
+    rig->loss_weight = 256;
+    const double evaluated = run(rig, RIG_EVALUATE), loss = run(rig, RIG_TRAIN);
+    float *exact = copy_gradients(rig);
+    CHECK_OK(model_use_fp8(rig->model, &test_error));
+    CHECK(run(rig, RIG_EVALUATE) == evaluated);
+    CHECK_NEAR(run(rig, RIG_TRAIN), loss, 0.02 * loss);
+    float *errors = copy_gradients(rig);
+
+    const double whole = norm(exact, model_parameters(model));
+    int64_t at = 0;
+    for (int s = 0; s < model->span_count; s++)
+        for (int t = 0; t < model->spans[s].tensor_count; t++) {
+            const Tensor *tensor = &model->spans[s].tensors[t];
+            const int64_t count = tensor->rows * tensor->columns;
+            for (int64_t i = at; i < at + count; i++)
+                errors[i] -= exact[i];
+            if (!(norm(errors + at, count) <= 0.2 * norm(exact + at, count) + 1e-3 * whole))
+                FAIL("%s is off by %g of %g", tensor->name, norm(errors + at, count),
+                     norm(exact + at, count));
+            at += count;
+        }
+    CHECK(norm(errors, at) > 0.01 * whole);
+    free(errors);
+    free(exact);
+    check_adds_nothing(rig, 0);
+    model_rig_free(rig);
+}
+
 TEST(logits_in_chunks_give_the_same_gradients) {
     const Subject SUBJECTS[] = {
         {RIG_BERT, TASK_MLM}, {RIG_T5, TASK_SEQ2SEQ}, {RIG_GATED_T5, TASK_SEQ2SEQ}};

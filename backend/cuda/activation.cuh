@@ -1,0 +1,81 @@
+/* The activation functions and their slopes.
+ *
+ * An H100 has time for about 35 instructions in the four bytes that a 16-bit element moves. The
+ * library's erff and expf would take them all, so 16-bit types get shorter forms. */
+#pragma once
+
+#include "backend/cuda/approximate.cuh"
+#include "backend/cuda/tiles.cuh"
+
+/* A function at a point. The compiler drops the half that a kernel does not use. */
+struct Point {
+    float value, slope;
+};
+
+template <typename T> DEVICE_FN float sigmoid(float x) {
+    return sizeof(T) == 2 ? quick_reciprocal(1 + quick_exp(-x)) : 1 / (1 + expf(-x));
+}
+
+template <typename T> DEVICE_FN Point gelu(float x) {
+    float bell, below; /* exp(-x^2 / 2), and the chance that a normal variable is below x */
+    if constexpr (sizeof(T) == 2) {
+        /* Abramowitz and Stegun 26.2.17, within 7.5e-8. The slope needs its exponential anyway. */
+        bell = quick_exp2(x * x * (-0.5f * LOG2_E));
+        const float t = quick_reciprocal(1 + 0.2316419f * fabsf(x));
+        const float series =
+            0.127414796f +
+            t * (-0.142248368f + t * (0.710706871f + t * (-0.726576013f + t * 0.530702714f)));
+        const float tail = bell * t * series;
+        below = x > 0 ? 1 - tail : tail;
+    } else {
+        bell = expf(-0.5f * x * x);
+        below = 0.5f * erfcf(-0.7071067812f * x);
+    }
+    return {x * below, below + 0.3989422804f * x * bell};
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2 u). */
+template <typename T> DEVICE_FN Point gelu_tanh(float x) {
+    constexpr float LINEAR = 2 * 0.7978845608f, CUBIC = LINEAR * 0.044715f;
+    const float s = sigmoid<T>(x * (LINEAR + CUBIC * (x * x)));
+    return {x * s, s + x * s * (1 - s) * (LINEAR + 3 * CUBIC * (x * x))};
+}
+
+template <typename T> DEVICE_FN Point silu(float x) {
+    const float s = sigmoid<T>(x);
+    return {x * s, s + x * s * (1 - s)};
+}
+
+/* Unlike fmaxf, it lets NaN through. */
+DEVICE_FN Point relu(float x) {
+    return {x < 0 ? 0 : x, x > 0 ? 1.0f : 0.0f};
+}
+
+DEVICE_FN Point hyperbolic_tangent(float x) {
+    const float t = tanhf(x);
+    return {t, 1 - t * t};
+}
+
+template <int N> struct Points { Floats<N> values, slopes; };
+
+template <Point F(float), int N> DEVICE_FN Points<N> map(Floats<N> x) {
+    Points<N> points;
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        const Point point = F(x.at[i]);
+        points.values.at[i] = point.value;
+        points.slopes.at[i] = point.slope;
+    }
+    return points;
+}
+
+/* One uniform branch a pack is cheaper than five times the kernels. */
+template <typename T, int N> DEVICE_FN Points<N> activate(ActivationKind kind, Floats<N> x) {
+    switch (kind) {
+    case ACTIVATION_GELU: return map<gelu<T>>(x);
+    case ACTIVATION_GELU_TANH: return map<gelu_tanh<T>>(x);
+    case ACTIVATION_RELU: return map<relu>(x);
+    case ACTIVATION_SILU: return map<silu<T>>(x);
+    default: return map<hyperbolic_tangent>(x);
+    }
+}
