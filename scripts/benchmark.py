@@ -45,6 +45,8 @@ def t5(heads: int, head_size: int, inner: int) -> Settings:
 
 
 FP16 = {"fp16": {"enabled": True, "initial_scale_power": 7}}
+# At a lower scale many 8-bit gradients would be zero, and the card runs faster on zeros.
+FP8 = {"fp16": {"enabled": True, "initial_scale_power": 12}, "fp8": True}
 BF16 = {"bf16": True}
 SMALL_CARD = {"device_memory_limit": "7.25GiB"}
 HOST = {"device": "cpu"}
@@ -66,7 +68,7 @@ class Row:
 
 ROWS = {
     "A": Row(bert(1024, 24), 32, FP16),
-    "A-fp8": Row(bert(1024, 24), 32, FP16 | {"fp8": True}),
+    "A-fp8": Row(bert(1024, 24), 32, FP8),
     "B": Row(bert(1024, 24), 32, FP16, on_squad=True, round_steps=30),
     "C": Row(bert(1024, 24), 32, FP16 | OPTIMIZER),
     "C-delayed": Row(bert(1024, 24), 32, FP16 | DELAYED),
