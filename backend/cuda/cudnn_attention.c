@@ -97,7 +97,7 @@ static void run(Device *device, const CudnnPlan *plan, const AttentionBackward *
         [SLOT_KEEP] = &(float){1 - f->dropout.rate},
         [SLOT_GAIN] = &(float){dropout_gain(f->dropout)},
     };
-    cudnn_stage(device, f, pass);
+    cudnn_stage(device, op, pass);
     cudnn_plan_run(plan, slots, workspace + at.library);
     if (pass == CUDNN_FORWARD)
         cudnn_unstage(device, f);

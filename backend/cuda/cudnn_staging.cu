@@ -39,9 +39,23 @@ static __device__ void move_log_sums(const Staging &s, bool inward) {
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) stage_kernel(Staging s, bool backward) {
-    if (backward)
+/* cuDNN passes over a sequence with no queries, and would leave its keys' gradients unwritten. */
+static __device__ void zero_if_unattended(const Attention &op, void *dk, void *dv) {
+    const int sequence = blockIdx.x, head = blockIdx.y;
+    if (sequence >= op.sequences || op.q_offsets[sequence] < op.q_offsets[sequence + 1])
+        return;
+    for (int64_t key = op.k_begin[sequence]; key < op.k_end[sequence]; key++)
+        for (int i = threadIdx.x; i < op.head_size; i += THREADS) {
+            const int64_t at = key * op.kv_stride + head * op.head_size + i;
+            ((uint16_t *)dk)[at] = ((uint16_t *)dv)[at] = 0;
+        }
+}
+
+static __global__ void __launch_bounds__(THREADS) stage_kernel(Staging s, void *dk, void *dv) {
+    if (dk) {
         move_log_sums(s, true);
+        zero_if_unattended(s.op, dk, dv);
+    }
     if (blockIdx.y > 0 || threadIdx.x > 0)
         return;
     stage_bounds(s, blockIdx.x);
@@ -62,11 +76,11 @@ static Staging staging_of(Device *device, const Attention *op, CudnnPass pass) {
     return {*op, cudnn_workspace(bucket, pass), (char *)device->workspace, bucket.queries};
 }
 
-void cudnn_stage(Device *device, const Attention *op, CudnnPass pass) {
-    const bool backward = pass != CUDNN_FORWARD;
-    const dim3 blocks(cudnn_bucket(op).sequences, backward ? op->heads : 1);
+void cudnn_stage(Device *device, const AttentionBackward *back, CudnnPass pass) {
+    const Attention *op = &back->forward;
+    const dim3 blocks(cudnn_bucket(op).sequences, pass == CUDNN_FORWARD ? 1 : op->heads);
     stage_kernel<<<blocks, THREADS, 0, compute_stream(device)>>>(staging_of(device, op, pass),
-                                                                 backward);
+                                                                 back->dk, back->dv);
     CUDA_CHECK_LAUNCH();
 }
 

@@ -9,8 +9,9 @@ extern "C" {
 
 #include "backend/cudnn.h"
 
-/* Writes the seeds, lengths and starts; for a backward pass, the log sums too. */
-void cudnn_stage(Device *device, const Attention *op, CudnnPass pass);
+/* Writes the seeds, lengths and starts; for a backward pass, the log sums too. For a forward pass,
+ * only `back->forward` is set. */
+void cudnn_stage(Device *device, const AttentionBackward *back, CudnnPass pass);
 
 /* Brings a forward pass's log sums to op->log_sums. */
 void cudnn_unstage(Device *device, const Attention *op);

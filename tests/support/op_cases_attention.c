@@ -224,6 +224,7 @@ void try_attention(Trial *trial, DType type) {
 void try_cudnn_attention(Trial *trial, bool deterministic) {
     if (!deterministic) { /* with one tile of keys, even atomics repeat their bits */
         attention_case(trial, DTYPE_F16, 64, &EDGES, "packed qkv dropout");
+        attention_case(trial, DTYPE_F16, 32, &MORE, "packed kv");
         return;
     }
     attention_case(trial, DTYPE_F16, 64, &MIXED, "packed qkv dropout");
