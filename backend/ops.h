@@ -134,7 +134,7 @@ typedef struct {
     const void *bias, *dy;
     void *plain;      /* [rows, width] */
     void *transposed; /* [width, transposed_width(rows)], filled up with zeros */
-    void *sums;       /* [width]: of the rows of z */
+    void *sums;       /* [width]: of the rows of z, unless that is f(x + bias) */
 } Quantize;
 
 /* For each sequence and head, out = dropout(softmax(scale * q k' + bias)) v.

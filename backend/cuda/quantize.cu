@@ -2,7 +2,7 @@
  *
  * A block takes a tile of 128 by 128, and a thread a square of 8 by 8. Each thread transposes its
  * square in registers and swaps it with the thread across the diagonal, so that both copies are
- * stored in whole lines. */
+ * stored in whole lines. With GELU it is bound by instructions, so prefetching gains nothing. */
 #include <cuda_fp8.h>
 
 #include "backend/cuda/activation.cuh"
@@ -13,10 +13,10 @@ static_assert(SIDE * SIDE == TILE_THREADS, "store_partial has room for this many
 enum Source { SOURCE_X, SOURCE_VALUES, SOURCE_SLOPES };
 
 /* The conversion saturates, which would hide an overflow; infinity times zero is NaN. */
-DEVICE_FN uint32_t four_bytes(DType type, const float *z, float scale) {
+template <typename Four> DEVICE_FN uint32_t four_bytes(const float *z, float scale) {
     const float4 four = {fmaf(z[0], 0, z[0] * scale), fmaf(z[1], 0, z[1] * scale),
                          fmaf(z[2], 0, z[2] * scale), fmaf(z[3], 0, z[3] * scale)};
-    return type == DTYPE_E4M3 ? __nv_fp8x4_e4m3(four).__x : __nv_fp8x4_e5m2(four).__x;
+    return Four(four).__x;
 }
 
 /* Byte `i` of each of four words. */
@@ -52,7 +52,7 @@ DEVICE_FN void store_transposed(const Quantize &op, const uint2 *rows, int tile_
     }
 }
 
-template <Source SOURCE>
+template <typename Four, Source SOURCE>
 static __global__ void __launch_bounds__(TILE_THREADS, SOURCE == SOURCE_SLOPES ? 2 : 3)
     quantize_kernel(Quantize op, float *partials) {
     await_previous_kernel();
@@ -79,9 +79,9 @@ static __global__ void __launch_bounds__(TILE_THREADS, SOURCE == SOURCE_SLOPES ?
                 z = activate<__half>(op.kind, z + widen(bias)).values;
             if constexpr (SOURCE == SOURCE_SLOPES)
                 z = activate<__half>(op.kind, z + widen(bias)).slopes * widen(dy[r]);
-            sums = sums + z;
-            rows[r] = {four_bytes(op.type, z.at, op.scale),
-                       four_bytes(op.type, z.at + 4, op.scale)};
+            if constexpr (SOURCE != SOURCE_VALUES)
+                sums = sums + z;
+            rows[r] = {four_bytes<Four>(z.at, op.scale), four_bytes<Four>(z.at + 4, op.scale)};
             if (op.plain)
                 *(uint2 *)((char *)op.plain + walk.at(top + r, op.width)) = rows[r];
         }
@@ -92,19 +92,24 @@ static __global__ void __launch_bounds__(TILE_THREADS, SOURCE == SOURCE_SLOPES ?
         store_partial(block_partials(partials, 0, op.width), walk, sums);
 }
 
+template <typename Four> static void launch(Device *device, const Quantize &op, int parts) {
+    launch_early(device,
+                 op.dy          ? quantize_kernel<Four, SOURCE_SLOPES>
+                 : op.activates ? quantize_kernel<Four, SOURCE_VALUES>
+                                : quantize_kernel<Four, SOURCE_X>,
+                 dim3(ceil_div(op.width, TILE), parts), dim3(SIDE, SIDE), op,
+                 partials_for(device, 1, parts, op.width));
+}
+
 void cuda_quantize(Device *device, const Quantize *op) {
-    ASSERT(op->width % FP8_MULTIPLE == 0);
+    ASSERT(op->width % FP8_MULTIPLE == 0 && !(op->sums && op->activates && !op->dy));
     ASSERT(all_pack_aligned(op->x, op->bias, op->dy, op->plain, op->transposed));
     int parts = 0;
     if (has_elements(op->rows, op->width)) {
         const int64_t room = device_workspace_bytes(DEVICE_CUDA) / (op->width * sizeof(float));
         parts = min64(ceil_div(op->rows, TILE), min64(room, MOST_BLOCKS_DOWN));
-        launch_early(device,
-                     op->dy          ? quantize_kernel<SOURCE_SLOPES>
-                     : op->activates ? quantize_kernel<SOURCE_VALUES>
-                                     : quantize_kernel<SOURCE_X>,
-                     dim3(ceil_div(op->width, TILE), parts), dim3(SIDE, SIDE), *op,
-                     partials_for(device, 1, parts, op->width));
+        (op->type == DTYPE_E4M3 ? launch<__nv_fp8x4_e4m3> : launch<__nv_fp8x4_e5m2>)(device, *op,
+                                                                                     parts);
     }
     add_partials(device, {DTYPE_F16, op->width, {op->sums}}, parts);
 }

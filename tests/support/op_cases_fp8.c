@@ -68,7 +68,7 @@ void try_fp8(Trial *trial) {
                                           "plain transposed gelu bias",
                                           "plain transposed gelu bias slopes sums",
                                           "plain relu slopes",
-                                          "transposed relu bias sums"};
+                                          "transposed relu bias"};
     static const int64_t SIZES[][3] = {{0, 16, 16},      {16, 32, 0},       {1, 16, 16},
                                        {37, 48, 64},     {64, 256, 128},    {131, 64, 272},
                                        {1371, 768, 768}, {768, 1024, 2816}, {513, 1024, 4096}};
