@@ -5,6 +5,7 @@
 #include <ftw.h>
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -121,6 +122,8 @@ static int run_in_child(const Test *test, const char *folder) {
         int log = open(stderr_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
         CHECK(log >= 0 && dup2(log, STDERR_FILENO) >= 0 && chdir(folder) == 0);
         isolate(folder);
+        for (int number = SIGHUP; number <= SIGQUIT; number++) /* nohup and `&` hide these */
+            CHECK(signal(number, SIG_DFL) != SIG_ERR);
         alarm(SECONDS_ALLOWED);
         test->run();
         exit(EXIT_DONE);
