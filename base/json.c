@@ -413,6 +413,24 @@ Json *json_load(const char *path, JsonDialect dialect, Error *error) {
     return text ? parse_owned(text, length, length, dialect, path, 1, error) : NULL;
 }
 
+bool json_each_line(const char *path, void (*visit)(void *context, const Json *line), void *context,
+                    Error *error) {
+    LineReader *reader = lines_open(path, error);
+    if (!reader)
+        return false;
+    Line line;
+    ReadResult result;
+    while ((result = lines_next(reader, &line, error)) == READ_ONE) {
+        Json *json = json_parse(line.text, line.length, JSON_STRICT, path, line.number, error);
+        if (!json)
+            break;
+        visit(context, json);
+        json_free(json);
+    }
+    lines_close(reader);
+    return result == READ_END;
+}
+
 void json_free(Json *root) {
     if (!root)
         return;

@@ -44,6 +44,10 @@ Json *json_parse(const char *text, size_t length, JsonDialect dialect, const cha
 Json *json_load(const char *path, JsonDialect dialect, Error *error); /* through base/text.h */
 void json_free(Json *root);                                           /* takes NULL */
 
+/* Hands `visit` each line of a JSON Lines file in turn. A value lasts only for that call. */
+MUST_CHECK bool json_each_line(const char *path, void (*visit)(void *context, const Json *line),
+                               void *context, Error *error);
+
 /* All of these take NULL, and a value of any type. */
 const Json *json_get(const Json *object, const char *key); /* NULL when absent */
 bool json_is(const Json *value, JsonType type);

@@ -5,7 +5,6 @@
 
 #include "base/containers.h"
 #include "base/json.h"
-#include "base/text.h"
 #include "reports/chart.h"
 
 enum {
@@ -25,22 +24,10 @@ static void add_loss(Point **points, const Json *line, const char *key) {
         arrput(*points, point);
 }
 
-static bool read_losses(const char *path, Losses *losses, Error *error) {
-    LineReader *reader = lines_open(path, error);
-    if (!reader)
-        return false;
-    Line line;
-    ReadResult result;
-    while ((result = lines_next(reader, &line, error)) == READ_ONE) {
-        Json *root = json_parse(line.text, line.length, JSON_STRICT, path, line.number, error);
-        if (!root)
-            break;
-        add_loss(&losses->training, root, "loss");
-        add_loss(&losses->evaluation, root, "eval_loss");
-        json_free(root);
-    }
-    lines_close(reader);
-    return result == READ_END;
+static void add_line(void *context, const Json *line) {
+    Losses *losses = context;
+    add_loss(&losses->training, line, "loss");
+    add_loss(&losses->evaluation, line, "eval_loss");
 }
 
 /* The means of each `window` points in a row, `stride` points apart, as an stb_ds array. */
@@ -84,7 +71,8 @@ static bool draw(const Losses *losses, const char *path, const char *subtitle, E
 bool loss_chart_save(const char *folder, const char *subtitle, Error *error) {
     char *log = xformat("%s/log.jsonl", folder), *png = xformat("%s/loss.png", folder);
     Losses losses = {0};
-    const bool ok = read_losses(log, &losses, error) && draw(&losses, png, subtitle, error);
+    const bool ok =
+        json_each_line(log, add_line, &losses, error) && draw(&losses, png, subtitle, error);
     arrfree(losses.training);
     arrfree(losses.evaluation);
     free(png);

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/text.h"
 #include "checkpoint/shelf.h"
 #include "training/saver.h"
 
@@ -13,7 +12,8 @@ typedef struct {
 } History;
 
 /* Evaluations go in as they are; steps once a period, with their mean loss. */
-static void add_line(History *history, const Json *line) {
+static void add_line(void *context, const Json *line) {
+    History *history = context;
     static const char *const COPIED[] = {"epoch", "grad_norm", "learning_rate", "step"};
     if (!json_get(line, "skipped")) {
         json_put_value(history->out, NULL, line);
@@ -33,23 +33,6 @@ static void add_line(History *history, const Json *line) {
         json_put_value(history->out, COPIED[i], json_get(line, COPIED[i]));
     json_end(history->out);
     history->loss = history->losses = 0;
-}
-
-static bool add_log(History *history, const char *path, Error *error) {
-    LineReader *reader = lines_open(path, error);
-    if (!reader)
-        return false;
-    Line line;
-    ReadResult result;
-    while ((result = lines_next(reader, &line, error)) == READ_ONE) {
-        Json *json = json_parse(line.text, line.length, JSON_STRICT, path, line.number, error);
-        if (!json)
-            break;
-        add_line(history, json);
-        json_free(json);
-    }
-    lines_close(reader);
-    return result == READ_END;
 }
 
 static void put_best(JsonWriter *out, const Best *best, const char *folder) {
@@ -85,7 +68,7 @@ bool trainer_state_save(const Trainer *trainer, const Best *best, const Results 
 
     json_begin_array(&out, "log_history");
     History history = {&out, trainer_period(trainer, trainer->job->config.logging), 0, 0};
-    if (!add_log(&history, path_in(folder, "log.jsonl").text, error)) {
+    if (!json_each_line(path_in(folder, "log.jsonl").text, add_line, &history, error)) {
         draft_discard(&draft);
         return false;
     }
