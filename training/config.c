@@ -72,11 +72,14 @@ static bool resolve_precision(Asked *asked, Error *error) {
         asked->fp16 = fp16->source > bf16->source;
         setting_override(asked->fp16 ? bf16 : fp16, asked->fp16 ? fp16 : bf16);
     }
-    if (config->fp8 && !asked->fp16)
-        return reject(error,
-                      "fp8 needs fp16, whose loss scale keeps gradients in range; set fp16 "
-                      "as well%s",
-                      asked->bf16 ? ", in place of bf16" : "");
+    if (config->fp8 && !asked->fp16) {
+        if (asked->bf16 || given(asked, &asked->fp16))
+            return reject(error,
+                          "fp8 needs fp16, whose loss scale keeps gradients in range; set %s",
+                          asked->bf16 ? "it in place of bf16" : "it too");
+        log_note("fp8 turns fp16 on");
+        asked->fp16 = true;
+    }
     config->precision = asked->fp16 ? DTYPE_F16 : asked->bf16 ? DTYPE_BF16 : DTYPE_F32;
     if (!asked->fp16)
         config->scaler.fixed_scale = 1;

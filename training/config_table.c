@@ -204,7 +204,7 @@ const Key config_table[] = {
     /* Precision */
     ASK("fp16 fp16.enabled", fp16, "compute in fp16, with loss scaling (false)"),
     ASK("bf16 bf16.enabled bfloat16 bfloat16.enabled", bf16, "compute in bf16 (false)"),
-    SET("fp8 fp8.enabled", fp8, "with fp16: train the layers with 8-bit products (false)"),
+    SET("fp8 fp8.enabled", fp8, "fp16, but the layers train with 8-bit products (false)"),
     SET("fp16.loss_scale", scaler.fixed_scale, "a fixed scale, or 0 for one that adapts (0)",
         IN(NOT_NEGATIVE), FOR(FP16)),
     SET("fp16.initial_scale_power", scaler.initial_power, "the scale starts at 2 to this (16)",

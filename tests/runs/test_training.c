@@ -99,7 +99,7 @@ TEST(evaluating_does_not_change_training) {
 }
 
 TEST(fp8_learns_and_still_sees_an_overflow) {
-    program_ok("%s " RUN " --max_steps 60 --fp16 --fp8 --fp16.initial_scale_power 24 "
+    program_ok("%s " RUN " --max_steps 60 --fp8 --fp16.initial_scale_power 24 "
                "--learning_rate 3e-3",
                tiny_bert(1, 20, false));
     const Json *log = read_log("out");
@@ -108,7 +108,7 @@ TEST(fp8_learns_and_still_sees_an_overflow) {
 }
 
 TEST(fp8_is_refused_where_it_cannot_work) {
-    const char *cases[][3] = {{tiny_bert(1, 20, false), "", "fp8 needs fp16"},
+    const char *cases[][3] = {{tiny_bert(1, 20, false), "--fp16 false", "fp8 needs fp16"},
                               {tiny_bert(1, 20, false), "--bf16", "in place of bf16"},
                               {tiny_t5(1, 20, false), "--fp16", "fp8 is for BERT"},
                               {tiny_squad(), "--fp16", "multiples of 16"}};
