@@ -330,5 +330,5 @@ void config_for_task(Config *config, TaskKind task, bool encoder_decoder) {
 
 int64_t cadence_steps(Cadence cadence, int64_t total_steps) {
     double steps = cadence.steps < 1 ? cadence.steps * (double)total_steps : cadence.steps;
-    return max64(1, (int64_t)ceil(steps));
+    return max64(1, (int64_t)ceil(fmin(steps, 0x1p53))); /* people write 1e30 for never */
 }

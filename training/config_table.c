@@ -1,5 +1,6 @@
 /* The keys. docs/config.md describes each row, and a test keeps the two in step. */
 #include <float.h>
+#include <math.h>
 
 #include "training/config_keys.h"
 
@@ -8,8 +9,10 @@
 static const Bounds COUNT = {1, INT32_MAX, "a whole number, 1 or more", false};
 static const Bounds NATURAL = {0, INT32_MAX, "a whole number, 0 or more", false};
 static const Bounds STEP_LIMIT = {-1, INT32_MAX, "a whole number, or -1 for no limit", false};
-static const Bounds STEPS = {0, INT32_MAX, "a number of steps, or a share of the run", false};
-static const Bounds INTERVAL = {DBL_MIN, INT32_MAX, "a number of steps above 0", false};
+static const Bounds STEPS = {0, 0x1p62, "a number of steps, or a share of the run", false};
+static const Bounds LONG_COUNT = {1, 0x1p62, "a whole number, 1 or more", false};
+static const Bounds PERIOD = {0, INFINITY, "a number of steps, or a share of the run", false};
+static const Bounds INTERVAL = {DBL_MIN, INFINITY, "a number of steps above 0", false};
 static const Bounds LAYERS = {0, INT32_MAX, "a whole number of layers, or all", false};
 static const Bounds SEED = {0, 0x1p63, "a whole number, 0 or more", false};
 static const Bounds RANKS = {1, 65536, "a whole number from 1 to 65536", false};
@@ -172,8 +175,8 @@ const Key config_table[] = {
         IN(ANY), FOR(GENERATION)),
     SET("logging_strategy", logging.unit, "when to print progress (steps)", CADENCES),
     SET("logging_steps", logging.steps, "steps between progress lines, or a share of the run (500)",
-        IN(STEPS), FOR(LOGGING_STEPS)),
-    SET("steps_per_print", logging.steps, NULL, IN(STEPS), FOR(LOGGING_STEPS), .yields = true),
+        IN(PERIOD), FOR(LOGGING_STEPS)),
+    SET("steps_per_print", logging.steps, NULL, IN(PERIOD), FOR(LOGGING_STEPS), .yields = true),
     SET("disable_tqdm", disable_tqdm, "plain progress lines, even on a terminal (false)"),
     SET("json", json, "print results as JSON (false)"),
     SET("report_to", reports.report_to, "tensorboard writes event files (none)", .list = true),
@@ -210,7 +213,7 @@ const Key config_table[] = {
     SET("fp16.initial_scale_power", scaler.initial_power, "the scale starts at 2 to this (16)",
         IN(POWER), FOR(DYNAMIC_SCALE)),
     SET("fp16.loss_scale_window", scaler.window, "clean steps between doublings (1000)",
-        IN(COUNT), FOR(DYNAMIC_SCALE)),
+        IN(LONG_COUNT), FOR(DYNAMIC_SCALE)),
     SET("fp16.hysteresis", scaler.hysteresis, "overflows that it takes to start halving (2)",
         IN(COUNT), FOR(DYNAMIC_SCALE)),
     SET("fp16.consecutive_hysteresis", scaler.consecutive,
@@ -275,14 +278,14 @@ const Key config_table[] = {
     SET("lr_scheduler_kwargs.lr_end", schedule.end_rate, "polynomial: the last rate (1e-7)",
         IN(NOT_NEGATIVE), FOR(POLYNOMIAL)),
     SET("lr_scheduler_kwargs.timescale", schedule.timescale,
-        "inverse_sqrt: the timescale (the warm-up, else 10000)", IN(COUNT), FOR(INVERSE_SQRT)),
+        "inverse_sqrt: the timescale (the warm-up, else 10000)", IN(LONG_COUNT), FOR(INVERSE_SQRT)),
     SET("scheduler.params.warmup_type", schedule.warmup_shape, "the shape of the warm-up (log)",
         CHOICES({"log", WARMUP_LOG}, {"linear", WARMUP_LINEAR}), FOR(WARMUP_FAMILY)),
     SET("scheduler.params.warmup_min_lr", schedule.min_rate,
         "WarmupLR, WarmupDecayLR: the lowest rate (0)", IN(NOT_NEGATIVE), FOR(WARMUP_FLOOR)),
     SET("scheduler.params.total_num_steps", schedule.total_steps,
         "WarmupDecayLR, WarmupCosineLR: where the decay ends (the run's end)",
-        IN(COUNT), FOR(WARMUP_END)),
+        IN(LONG_COUNT), FOR(WARMUP_END)),
     SET("scheduler.params.warmup_min_ratio", schedule.warmup_min_ratio,
         "WarmupCosineLR: the first rate over the peak (0)", IN(SHARE), FOR(WARMUP_COSINE)),
     SET("scheduler.params.cos_min_ratio", schedule.cos_min_ratio,
@@ -292,7 +295,7 @@ const Key config_table[] = {
     SET("scheduler.params.lr_range_test_step_rate", schedule.range_test.step_rate,
         "LRRangeTest: first rates added in each period (1)", IN(NOT_NEGATIVE), FOR(RANGE_TEST)),
     SET("scheduler.params.lr_range_test_step_size", schedule.range_test.step_size,
-        "LRRangeTest: steps in a period (2000)", IN(COUNT), FOR(RANGE_TEST)),
+        "LRRangeTest: steps in a period (2000)", IN(LONG_COUNT), FOR(RANGE_TEST)),
     SET("scheduler.params.lr_range_test_staircase", schedule.range_test.staircase,
         "LRRangeTest: rise only between periods (false)", FOR(RANGE_TEST)),
     SET("scheduler.params.cycle_min_lr", schedule.one_cycle.min_rate,
@@ -361,7 +364,7 @@ const Key config_table[] = {
         CHOICES({"no", SAVE_NEVER}, {"steps", SAVE_STEPS}, {"epoch", SAVE_EPOCH},
                 {"best", SAVE_BEST})),
     SET("save_steps", saves.steps, "steps between checkpoints, or a share of the run (500)",
-        IN(STEPS), FOR(SAVE_STEPS)),
+        IN(PERIOD), FOR(SAVE_STEPS)),
     SET("save_total_limit", saves.limit, "checkpoints to keep, or 0 for all (0)", IN(NATURAL)),
     SET("save_only_model", saves.only_model,
         "leave out the optimizer, so that a checkpoint cannot be resumed (false)", FOR(SAVES)),

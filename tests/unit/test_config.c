@@ -257,6 +257,18 @@ TEST(cadences) {
     CHECK(config.logging.unit == EVERY_NEVER && config.evaluation.unit == EVERY_NEVER);
 }
 
+TEST(a_huge_number_of_steps_means_never) {
+    LOAD("{steps_per_print: Infinity, eval_steps: 1e30, save_steps: 99999999999\n"
+         "fp16: {enabled: true, loss_scale_window: 1e10}\n"
+         "scheduler: {type: WarmupDecayLR, params: {total_num_steps: 1e14}}}",
+         "");
+    CHECK_INT(cadence_steps(config.logging, 10), 1LL << 53);
+    CHECK_INT(cadence_steps(config.evaluation, 10), 1LL << 53);
+    CHECK(config.saves.steps == 99999999999 && config.scaler.window == 10000000000);
+    CHECK_INT(config.schedule.total_steps, 100000000000000);
+    CHECK_REJECTS(load("{save_steps: NaN}", ""), "save_steps cannot be");
+}
+
 TEST(the_task_gives_keys_their_meaning) {
     const char *qa = "{max_answer_length: 40, doc_stride: 0, num_beams: 2}";
     LOAD(qa, "");
