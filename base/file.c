@@ -10,6 +10,12 @@
 
 #include "base/alloc.h"
 
+char *path_expand_home(const char *path) {
+    const char *home = getenv("HOME");
+    const bool at_home = path[0] == '~' && (!path[1] || path[1] == '/');
+    return at_home ? xformat("%s%s", home && *home ? home : ".", path + 1) : xstrdup(path);
+}
+
 bool file_exists(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);

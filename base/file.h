@@ -6,6 +6,9 @@
 
 #include "base/error.h"
 
+/* `path`, with the user's home folder in place of a leading "~/". The caller frees it. */
+char *path_expand_home(const char *path);
+
 bool file_exists(const char *path);
 bool folder_exists(const char *path);
 bool folder_is_empty(const char *path);                        /* true too when it does not exist */

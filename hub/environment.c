@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/text.h"
 
 /* NULL if it is unset or empty. */
@@ -25,10 +26,10 @@ static bool is_on(const char *name) {
     return false;
 }
 
-/* No shell has seen a path from a config, so its "~" is still there. */
 static char *expand(const char *path, const char *ending) {
-    const bool at_home = strncmp(path, "~/", 2) == 0;
-    return xformat("%s%s%s", at_home ? either(variable("HOME"), ".") : "", path + at_home, ending);
+    char *start = path_expand_home(path), *whole = xformat("%s%s", start, ending);
+    free(start);
+    return whole;
 }
 
 static char *user_cache(const char *ending) {

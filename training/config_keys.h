@@ -93,6 +93,7 @@ typedef struct {
     const Choice *choices;
     bool pair;   /* a list of two numbers, for this field and the next */
     bool list;   /* text that may also be given as a list, whose items are then joined by commas */
+    bool path;   /* text that may start with "~/" */
     bool yields; /* to another spelling in the same source, where others would conflict */
     Need needs;
 

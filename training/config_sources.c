@@ -87,6 +87,12 @@ static const char *joined(Gatherer *g, const char *list, const char *item) {
     return arrlast(g->settings->lists);
 }
 
+/* No shell has seen a path in a file, or after "=". The settings own the result. */
+static const char *expanded(Gatherer *g, const char *path) {
+    arrput(g->settings->lists, path_expand_home(path));
+    return arrlast(g->settings->lists);
+}
+
 /* Flags */
 
 static bool is_flag(const char *word) {
@@ -194,6 +200,10 @@ static void add_setting(Gatherer *g, const Source *source, const char *name, con
                        .is_flag = !source->file,
                        .under_deepspeed = source->under_deepspeed};
     setting.value.key = setting.name;
+    if (key && key->path && value->type == JSON_STRING && strlen(value->text) == value->length) {
+        setting.value.text = expanded(g, value->text);
+        setting.value.length = strlen(setting.value.text);
+    }
     bool has_text = value->type == JSON_STRING || value->type == JSON_NUMBER;
     setting.label = xformat("%s %.200s (%s)", name, has_text ? value->text : json_type_name(value),
                             setting.place);
@@ -247,7 +257,7 @@ static bool add_deepspeed(Gatherer *g, const Source *outer, const Json *value, c
     } else if (value->type != JSON_STRING) {
         return reject(g->error, "%s: deepspeed must be a path or an object, not %s", place,
                       json_type_name(value));
-    } else if (!open_file(g, value->text, &inner)) {
+    } else if (!open_file(g, expanded(g, value->text), &inner)) {
         return error_within(g->error, "%s: deepspeed", place);
     }
     return add_members(g, &inner, NULL);

@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/containers.h"
@@ -226,6 +227,24 @@ TEST(old_spellings) {
     CHECK(config.memory.optimizer_place == PLACE_HOST && config.memory.weight_place == PLACE_HOST);
     CHECK_INT(config.zero_stage, 2);
     CHECK_SILENCE();
+}
+
+TEST(a_path_may_start_at_home) {
+    CHECK(setenv("HOME", "me", true) == 0);
+    test_write("me/ds.json",
+               "{zero_optimization: {offload_param: {device: nvme, nvme_path: '~'}}}");
+    LOAD("{output_dir: '~/out', train_file: '~a', source_prefix: '~/', deepspeed: '~/ds.json'}",
+         "--model_name_or_path=~/bert");
+    CHECK_TEXT(config.output_dir, "me/out");
+    CHECK_TEXT(config.model_name_or_path, "me/bert");
+    CHECK_TEXT(config.memory.weight_path, "me");
+    CHECK_TEXT(config.data.files[SPLIT_TRAIN], "~a");
+    CHECK_TEXT(config.data.source_prefix, "~/");
+    for (const Key *key = config_table; key->names; key++)
+        if (key->type == VALUE_TEXT && !key->path &&
+            (strstr(key->names, "_dir") || strstr(key->names, "_file") ||
+             strstr(key->names, "_path")))
+            FAIL("%s is not marked as a path", key->names);
 }
 
 TEST(sizes_have_units) {
