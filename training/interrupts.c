@@ -54,6 +54,8 @@ void interrupts_hold_stops(void) {
     for (int i = 0; i < COUNT_OF(STOPS); i++)
         catch_signal(STOPS[i], &before[i]);
     holding = true;
+    /* Ctrl-C also ends a `tee` that reads our notes, and the next note must not cost the save. */
+    ASSERT(signal(SIGPIPE, SIG_IGN) != SIG_ERR);
 }
 
 void interrupts_release_stops(bool deliver) {

@@ -16,7 +16,8 @@ typedef enum {
 void interrupts_listen(void);
 
 /* Between these two, SIGINT and SIGTERM wait too; with `deliver`, one that was not taken then has
- * its old effect. A SIGINT more than a second after the first ends the process at once. */
+ * its old effect. A SIGINT more than a second after the first ends the process at once.
+ * From the first on, a closed pipe only fails a write. */
 void interrupts_hold_stops(void);
 void interrupts_release_stops(bool deliver);
 

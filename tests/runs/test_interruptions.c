@@ -40,6 +40,17 @@ TEST(a_signal_saves_and_stops) {
     }
 }
 
+TEST(a_signal_saves_though_the_reader_of_the_notes_has_gone) {
+    int ends[2];
+    const int notes = dup(STDERR_FILENO);
+    CHECK(notes >= 0 && pipe2(ends, O_CLOEXEC) == 0 && dup2(ends[1], STDERR_FILENO) >= 0);
+    const int process = start_endless(test_format("%s --logging_steps 1", micro_bert()), "out");
+    CHECK(dup2(notes, STDERR_FILENO) >= 0 && close(ends[0]) == 0 && kill(process, SIGINT) == 0);
+    CHECK_INT(program_wait(process), 128 + SIGINT);
+    CHECK_TEXT(names_in("out", "checkpoint"),
+               test_format("checkpoint-%zu", read_log("out")->length));
+}
+
 TEST(sigusr1_saves_and_goes_on) {
     const int process = start_endless(micro_bert(), "out");
     CHECK(kill(process, SIGUSR1) == 0);
