@@ -63,6 +63,7 @@ TEST(a_signal_to_one_rank_stops_all_at_one_step) {
     CHECK(second > 0 && kill(second, SIGTERM) == 0);
     const Outcome outcome = command_wait(endless);
     CHECK_INT(outcome.status, 128 + SIGTERM);
+    CHECK_HOLDS(outcome.err, "To go on, give your launcher: ");
     CHECK_HOLDS(outcome.err, "--resume_from_checkpoint true");
     const size_t steps = read_log("out")->length;
     CHECK_TEXT(names_in("out", "checkpoint"), test_format("checkpoint-%zu", steps));
