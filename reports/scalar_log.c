@@ -131,7 +131,7 @@ static bool start_events(ScalarLog *log, Error *error) {
     const Output *output = open_output(log, path, 0, error);
     free(path);
     return output && write_event(output, 0, EVENT_FILE_VERSION, version, strlen(version), error) &&
-           (!log->reached || mark_resumption(output, log->reached + 1, error));
+           (log->reached <= 0 || mark_resumption(output, log->reached + 1, error));
 }
 
 static bool put_event(ScalarLog *log, const char *tag, int64_t step, float number, Error *error) {
@@ -163,7 +163,8 @@ static const Output *open_csv(ScalarLog *log, const char *path, int64_t step, Er
         Mapping file;
         if (!file_map(path, &file, error))
             return NULL;
-        kept = bytes_before(&file, min64(step, log->reached + 1));
+        kept = bytes_before(
+            &file, log->reached == SCALARS_KEEP_ALL ? INT64_MAX : min64(step, log->reached + 1));
         file_unmap(&file);
     }
     return open_output(log, path, kept, error);

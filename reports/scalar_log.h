@@ -10,8 +10,10 @@ typedef enum {
 
 typedef struct ScalarLog ScalarLog;
 
+enum { SCALARS_KEEP_ALL = -1 };
+
 /* Makes the folder. A resumed run gives the step that it has `reached`, and a new one 0: what an
- * earlier run put after that step is dropped. NULL on error. */
+ * earlier run put after that step is dropped, but for SCALARS_KEEP_ALL. NULL on error. */
 ScalarLog *scalar_log_open(ScalarFormat format, const char *folder, int64_t reached, Error *error);
 
 /* The value is in its file on return. */

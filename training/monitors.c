@@ -51,9 +51,11 @@ static bool reports_to_tensorboard(const ReportSettings *settings) {
 /* Takes `folder`. */
 static bool open_log(Monitors *monitors, int log, char *folder, Error *error) {
     const Progress *progress = &monitors->trainer->progress;
-    monitors->logs[log] =
-        scalar_log_open(log == DEEPSPEED_CSV ? SCALARS_CSV : SCALARS_TENSORBOARD, folder,
-                        log == TRAINER_EVENTS ? progress->step : progress->samples, error);
+    const int64_t reached = !monitors->trainer->job->config.do_train ? SCALARS_KEEP_ALL
+                            : log == TRAINER_EVENTS                  ? progress->step
+                                                                     : progress->samples;
+    monitors->logs[log] = scalar_log_open(log == DEEPSPEED_CSV ? SCALARS_CSV : SCALARS_TENSORBOARD,
+                                          folder, reached, error);
     free(folder);
     return monitors->logs[log];
 }

@@ -37,7 +37,8 @@ bool output_check(OutputLock *lock, const Config *config, Error *error) {
     if (!folder_exists(folder))
         return true;
     return take(lock, folder, error) &&
-           (config->overwrite_output_dir || config->saves.resume || folder_is_empty(folder) ||
+           (!config->do_train || config->overwrite_output_dir || config->saves.resume ||
+            folder_is_empty(folder) ||
             reject(error,
                    "output_dir %s is not empty; give another, or add --overwrite_output_dir, or "
                    "add --resume_from_checkpoint true to go on with the run that is there",

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/json.h"
 
 bool result_is_quality(const Result *result) {
     const char *key = result->key;
@@ -59,6 +60,21 @@ void results_print(const Results *results, FILE *stream) {
     json_begin_object(&out, NULL);
     results_put(results, &out);
     json_end(&out);
+}
+
+void results_recall(Results *results, const char *folder, const char *name) {
+    char *path = xformat("%s/%s_results.json", folder, name);
+    Json *root = json_load(path, JSON_STRICT, &(Error){0});
+    free(path);
+    double value;
+    if (json_is(root, JSON_OBJECT)) {
+        JSON_EACH(item, root) { /* half of the room stays for this run's */
+            if (results->count < COUNT_OF(results->items) / 2 &&
+                item->key_length < sizeof results->items->key && json_to_double(item, &value))
+                results_set(results, NULL, item->key, value);
+        }
+    }
+    json_free(root);
 }
 
 bool results_save(const Results *results, const char *folder, const char *name, Error *error) {

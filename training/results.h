@@ -27,6 +27,10 @@ double results_get(const Results *results, const char *key);
 /* As members of the object that is open. */
 void results_put(const Results *results, JsonWriter *out);
 
+/* Adds what folder/<name>_results.json holds, if it can be read, to `results`, which start empty.
+ */
+void results_recall(Results *results, const char *folder, const char *name);
+
 /* Writes folder/<name>_results.json. */
 MUST_CHECK bool results_save(const Results *results, const char *folder, const char *name,
                              Error *error);

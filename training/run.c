@@ -148,14 +148,18 @@ static bool finish(Run *run, Error *error) {
     compare_with_start(run);
     results_print(&run->results, stdout);
 
+    Results all = {0};
+    if (!run->job.config.do_train) /* the folder may be that of the training */
+        results_recall(&all, run->folder, "all");
+    results_merge(&all, &run->results);
+
     char *path = xformat("%s/memory.json", run->folder);
     Draft draft;
     const bool opened = draft_open(&draft, path, error);
     free(path);
     if (opened)
         report_json(&run->plan, &run->measured, draft.stream);
-    return opened && draft_commit(&draft, error) &&
-           results_save(&run->results, run->folder, "all", error) &&
+    return opened && draft_commit(&draft, error) && results_save(&all, run->folder, "all", error) &&
            monitors_finish(run->trainer.monitors, error);
 }
 

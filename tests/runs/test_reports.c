@@ -56,6 +56,25 @@ TEST(a_resumed_run_reports_as_one_that_never_stopped) {
     CHECK(events_hold("logs-1", "\x10\2\x3a\2\x08\1")); /* a session starts at step 2 */
 }
 
+TEST(an_evaluation_in_the_folder_of_the_training_adds_to_its_reports) {
+    const char *run =
+        test_format("%s --validation_file spans-6-1.jsonl --csv_monitor", short_run());
+    const char *const logs[] = {"out/log.jsonl", "out/DeepSpeedJobName/Eval_Samples_loss.csv"};
+    const Json *trained = parse_json(program_ok("%s", run).out);
+    const char *before[] = {read_text(logs[0]), read_text(logs[1])};
+    CHECK_OK(file_copy("out/model.safetensors", "weights", &test_error));
+
+    program_ok("%s --model_name_or_path out --do_eval --max_eval_samples 2", run);
+    for (int i = 0; i < COUNT_OF(logs); i++) {
+        CHECK_HOLDS(read_text(logs[i]), before[i]);
+        CHECK(strlen(read_text(logs[i])) > strlen(before[i]));
+    }
+    const Json *all = parse_json(read_text("out/all_results.json"));
+    CHECK(number_at(all, "train_loss") == number_at(trained, "train_loss"));
+    CHECK_INT(number_at(all, "eval_samples"), 2);
+    CHECK(same_files("out/model.safetensors", "weights") && folder_exists("out/checkpoint-3"));
+}
+
 TEST(each_family_gets_its_own_tags) {
     const Outcome outcome =
         program_ok("%s --validation_file spans-6-1.jsonl --report_to tensorboard wandb "
