@@ -247,6 +247,20 @@ static void resolve_actions(Asked *asked) {
                      (const char *[]){"do_train", "do_eval", "do_predict"}[split]);
 }
 
+/* Unlike activation_checkpointing, these blocks are off until they say otherwise. */
+static void note_unswitched_blocks(const Asked *asked) {
+    const ReportSettings *reports = &asked->config.reports;
+    const struct {
+        const char *name;
+        const bool *enabled;
+    } blocks[] = {{"tensorboard", &reports->tensorboard.enabled},
+                  {"csv_monitor", &reports->csv.enabled},
+                  {"flops_profiler", &reports->flops.enabled}};
+    for (int i = 0; i < COUNT_OF(blocks); i++)
+        if (mention(asked, blocks[i].name) && !given(asked, blocks[i].enabled))
+            log_note("no effect: %s: it lacks \"enabled\": true", blocks[i].name);
+}
+
 static bool is_an_error_measure(const char *metric) {
     return strstr(metric, "loss") || strstr(metric, "perplexity") || strstr(metric, "mse");
 }
@@ -289,6 +303,7 @@ static bool resolve(Asked *asked, Error *error) {
     resolve_batch(asked);
     resolve_optimizer(asked);
     resolve_recompute(asked);
+    note_unswitched_blocks(asked);
     return resolve_precision(asked, error) && resolve_schedule(asked, error) &&
            resolve_offload(asked, error) && resolve_saves(asked, error);
 }

@@ -88,6 +88,10 @@ Monitors *monitors_open(const Trainer *trainer, Device *device, const char *fold
     *monitors = (Monitors){trainer, settings, device, folder, .print_every = print_every};
     if (config->sweep.batch_sizes || config->sweep.strategies)
         log_note("no effect: batch_sizes, strategies: only `sweep` uses them");
+    const int64_t profiled = max64(settings->flops.step, 1);
+    if (settings->flops.enabled &&
+        (profiled <= trainer->progress.step || profiled > trainer->total_steps))
+        log_note("no effect: flops_profiler: this run does not train step %" PRId64, profiled);
     if (!open_logs(monitors, error)) {
         (void)!monitors_close(monitors, &(Error){0});
         return NULL;

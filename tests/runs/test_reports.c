@@ -91,6 +91,11 @@ TEST(memory_and_operations_are_printed_when_asked) {
         "%s --memory_breakdown --flops_profiler --flops_profiler.profile_step 2", short_run());
     CHECK_HOLDS(outcome.err, "most memory in use so far: device ");
     CHECK_HOLDS(outcome.err, "step 2: 131,458 parameters, 80 tokens, ");
+    CHECK_HOLDS(
+        program_ok("%s --overwrite_output_dir --flops_profiler --flops_profiler.profile_step 4",
+                   short_run())
+            .err,
+        "no effect: flops_profiler: this run does not train step 4");
 }
 
 TEST(a_monitor_that_cannot_write_is_an_error) {

@@ -341,6 +341,11 @@ TEST(features_that_are_off_pass_in_silence) {
     CHECK_REJECTS(load("{tensor_parallel: {autotp_size: 2}}", ""), "tensor_parallel is refused");
 }
 
+TEST(a_report_that_is_set_up_but_not_switched_on_is_said) {
+    LOAD("{csv_monitor: {output_path: csv}}", "");
+    CHECK_TEXT(test_stderr(), "no effect: csv_monitor: it lacks \"enabled\": true\n");
+}
+
 TEST(idle_keys_share_a_line_for_each_reason) {
     LOAD("{group_by_length: true, fp16: {hysteresis: 3}, sortish_sampler: true}", "");
     CHECK_TEXT(test_stderr(),
