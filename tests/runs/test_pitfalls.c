@@ -1,7 +1,9 @@
 /* Faults that users of other trainers have reported, where no test of one part shows the whole. */
 #include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "tests/support/model_rig.h"
@@ -131,4 +133,18 @@ TEST(the_host_optimizer_needs_no_compiler_and_no_special_processor) {
     CHECK(setenv("PATH", "/nowhere", 1) == 0 && setenv("BALLAST_SIMD", "portable", 1) == 0);
     program_ok("%s --zero_optimization.offload_optimizer.device cpu", model);
     CHECK(same_files("plain/model.safetensors", "out/model.safetensors"));
+}
+
+/* The cgroup is a few files, mounted where only this test and its children see them. */
+TEST(a_run_too_large_for_its_cgroup_is_refused_with_the_bytes) {
+    const char *model = tiny_bert(1, 8, false);
+    test_write("cgroup/memory.max", "1048576\n");
+    if ((unshare(CLONE_NEWNS) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
+        mount("cgroup", "/sys/fs/cgroup", NULL, MS_BIND, NULL) != 0)
+        test_skip("this user may not make mount namespaces");
+    const Outcome outcome = program("%s " RUN " --zero_optimization.cpu_offload", model);
+    CHECK_INT(outcome.status, EXIT_BAD_INPUT);
+    CHECK_HOLDS(outcome.err, "bytes) of host memory");
+    CHECK(!folder_exists("out"));
 }
