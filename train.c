@@ -11,22 +11,29 @@
 
 #define VERSION "0.1.0"
 
-static const char USAGE[] =
-    "Ballast trains BERT and T5 from Hugging Face folders and DeepSpeed configs.\n"
-    "\n"
-    "  train CONFIG... [--key value]...    train, evaluate, predict\n"
-    "  train plan CONFIG... [--json]       memory by category and place; runs nothing\n"
-    "  train sweep CONFIG... [--json]      speed and memory of each strategy, by batch size\n"
-    "  train sweep --chart FILE            draw a sweep.csv again\n"
-    "  train tokenize CONFIG... [--json]   write the token files; --json prints each example\n"
-    "  train score DATA PREDICTIONS        SQuAD exact match and F1\n"
-    "  train --help | --version\n"
-    "\n"
-    "Later configs override earlier ones, and flags override both:\n"
-    "\n"
-    "  train configs/squad-bert-base.json --learning_rate 5e-5 --zero_optimization.stage=2\n"
-    "\n"
-    "Exit status: 0 done, 2 bad config or input, 1 failed while running.\n";
+/* The program is `train` where it is built, and `ballast` once it is installed. */
+static void print_usage(FILE *stream) {
+    static const char *const FORMS[] = {
+        "CONFIG... [--key value]...    train, evaluate, predict",
+        "plan CONFIG... [--json]       memory by category and place; runs nothing",
+        "sweep CONFIG... [--json]      speed and memory of each strategy, by batch size",
+        "sweep --chart FILE            draw a sweep.csv again",
+        "tokenize CONFIG... [--json]   write the token files; --json prints each example",
+        "score DATA PREDICTIONS        SQuAD exact match and F1",
+        "--help | --version"};
+    const char *name = program_invocation_short_name;
+    (void)fputs("Ballast trains BERT and T5 from Hugging Face folders and DeepSpeed configs.\n\n",
+                stream);
+    for (int i = 0; i < COUNT_OF(FORMS); i++)
+        (void)fprintf(stream, "  %s %s\n", name, FORMS[i]);
+    (void)fprintf(
+        stream,
+        "\nLater configs override earlier ones, then comes the file after --deepspeed, and\n"
+        "the other flags override all:\n\n"
+        "  %s args.json --deepspeed ds.json --learning_rate 5e-5 --zero_optimization.stage=2\n\n"
+        "Exit status: 0 done, 2 bad config or input, 1 failed while running.\n\n",
+        name);
+}
 
 static const struct {
     const char *word;
@@ -45,7 +52,7 @@ static bool has_flag(int argc, char *const *argv, const char *flag) {
 
 static bool dispatch(int argc, char *const *argv, Error *error) {
     if (has_flag(argc, argv, "--help") || has_flag(argc, argv, "-h")) {
-        printf("%s\n", USAGE);
+        print_usage(stdout);
         config_print_keys(stdout);
         return true;
     }
@@ -55,8 +62,10 @@ static bool dispatch(int argc, char *const *argv, Error *error) {
         free(cuda);
         return true;
     }
-    if (argc == 0)
-        return reject(error, "no config was given\n\n%s", USAGE);
+    if (argc == 0) {
+        print_usage(stderr);
+        return reject(error, "no config was given");
+    }
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         if (strcmp(argv[0], COMMANDS[i].word) == 0)
             return COMMANDS[i].run(argc - 1, argv + 1, error);

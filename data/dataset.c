@@ -17,7 +17,7 @@ static bool check_origin(const Dataset *dataset, Error *error) {
     if (made->task != spec->task || made->encoder_decoder != spec->encoder_decoder)
         return reject(error,
                       "the token file is for task %s with %s model, not for this run's %s; "
-                      "make it again with `train tokenize`",
+                      "make it again with `tokenize`",
                       task_key(made->task),
                       made->encoder_decoder ? "an encoder-decoder" : "an encoder",
                       task_key(spec->task));
@@ -27,11 +27,11 @@ static bool check_origin(const Dataset *dataset, Error *error) {
     if (made->specials.size != vocabulary->size)
         return reject(error,
                       "the token file was made with a vocabulary of %d tokens, but this tokenizer "
-                      "has %d; make it again with `train tokenize`",
+                      "has %d; make it again with `tokenize`",
                       made->specials.size, vocabulary->size);
     log_warning(
         "%s was made with another tokenizer of the same size; if its ids mean other tokens, "
-        "make it again with `train tokenize`",
+        "make it again with `tokenize`",
         dataset->path);
     return true;
 }

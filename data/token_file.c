@@ -260,12 +260,12 @@ static bool check_file(TokenFile *file, const char *path, Error *error) {
     if (header.version != FORMAT_VERSION)
         return reject(error,
                       "%s: a token file of format %" PRIu32 ", but this program reads format %d; "
-                      "update the program, or make the file again with `train tokenize`",
+                      "update the program, or make the file again with `tokenize`",
                       path, header.version, FORMAT_VERSION);
     const char *damage = find_damage(file);
     return !damage ||
-           reject(error, "%s: the token file is damaged (%s); make it again with `train tokenize`",
-                  path, damage);
+           reject(error, "%s: the token file is damaged (%s); make it again with `tokenize`", path,
+                  damage);
 }
 
 bool token_file_open(TokenFile *file, const char *path, Error *error) {

@@ -1,4 +1,5 @@
 /* `./train sweep`: times each strategy at growing batch sizes. docs/sweep.md has the method. */
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -178,8 +179,8 @@ static bool conclude(Survey *survey, Error *error) {
                   sweep_save_config(config, best, survey->winner_output, survey->winner, error)))
         return false;
     if (best)
-        log_note("wrote %s and %s; to train with the fastest settings: train %s%s", survey->csv,
-                 survey->chart, survey->winner,
+        log_note("wrote %s and %s; to train with the fastest settings: %s %s%s", survey->csv,
+                 survey->chart, program_invocation_name, survey->winner,
                  config->data.files[SPLIT_TRAIN] ? "" : " --train_file FILE");
     if (arrlen(table->rows) < arrlen(survey->planned)) {
         fail(error, "interrupted after %td of %td rows, which are kept", arrlen(table->rows),

@@ -1,5 +1,6 @@
 #include "training/team.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "base/log.h"
@@ -87,8 +88,8 @@ bool team_connect(Ranks *ranks, const Job *job, const WeightSource *source, Devi
         return false;
     const bool on_gpus = device->kind == DEVICE_CUDA;
     if (!on_gpus && !ranks->may_use_mpi)
-        return reject(error, "ranks on the CPU need mpirun or srun: mpirun -n %d ./train ...",
-                      ranks->count);
+        return reject(error, "ranks on the CPU need mpirun or srun: mpirun -n %d %s ...",
+                      ranks->count, program_invocation_name);
     star_expect_progress(ranks->star);
     ranks->collectives = on_gpus ? nccl_open(ranks, device, error) : mpi_open(ranks, device, error);
     if (!ranks->collectives)

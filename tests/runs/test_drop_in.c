@@ -138,6 +138,21 @@ TEST(data_that_cannot_be_downloaded_is_refused) {
     check_refused("--task_name glue", "use cola, mnli");
 }
 
+TEST(the_installed_program_gives_commands_under_its_own_name) {
+    command_ok(command_start("install", 60, "ln -s $TRAIN ballast"));
+    const char *help = command_ok(command_start("help", 60, "./ballast --help")).out;
+    CHECK_HOLDS(help, "\n  ballast plan CONFIG");
+    CHECK_HOLDS(help, "\n  ballast args.json --deepspeed ds.json");
+    const char *run = test_format("%s --device cpu --output_dir out", tiny_bert(1, 2, false));
+    CHECK_HOLDS(command_wait(command_start("ranks", 60, "./ballast %s --gpus 2", run)).err,
+                "mpirun -n 2 ./ballast ");
+    CHECK_HOLDS(
+        command_ok(command_start("sweep", 60,
+                                 "./ballast sweep %s --batch_sizes 1 --strategies plain", run))
+            .err,
+        ": ./ballast out/fastest.json");
+}
+
 TEST(a_model_and_squad_by_name) {
     hub_start();
     make_model(hub_model("me/tiny"), false);
