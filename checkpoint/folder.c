@@ -22,7 +22,7 @@ bool folder_list(const char *folder, Names *names, Error *error) {
     *names = (Names){0};
     const int count = scandir(folder, &names->items, is_member, alphasort);
     names->count = count < 0 ? 0 : count;
-    return count >= 0 || errno == ENOENT ||
+    return count >= 0 || errno == ENOENT || errno == ENOTDIR ||
            fail(error, "%s: cannot list: %s", folder, strerror(errno));
 }
 
