@@ -7,3 +7,8 @@
 #define STBDS_REALLOC(context, block, bytes) xrealloc(block, bytes)
 #define STBDS_FREE(context, block) free(block)
 #include <stb/stb_ds.h>
+
+/* Given a key that the map already has, shputs can overwrite that key with another one. */
+#undef shputs
+#define shputs_if_new(map, item) \
+    (shgeti(map, (item).key) < 0 ? (void)stbds_shputs(map, item) : (void)0)

@@ -92,8 +92,8 @@ static bool read_zip(Reader *reader, Error *error) {
         if (strcmp(name, "/data.pkl") == 0)
             pickle.file = content;
         else if (strncmp(name, "/data/", strlen("/data/")) == 0)
-            shputs(reader->storages,
-                   ((Storage){name + strlen("/data/"), member->offset, .size = member->size}));
+            shputs_if_new(reader->storages, ((Storage){name + strlen("/data/"), member->offset,
+                                                       .size = member->size}));
         else if (strcmp(name, "/byteorder") == 0 && content.size > 0 && content.bytes[0] == 'b')
             ok = reject(error, "it is big-endian");
         free(path);
@@ -111,7 +111,7 @@ static bool place_storages(Reader *reader, const Pickled *keys, Cursor *cursor, 
         const ElementType *type;
         const char *key;
         if (read_reference(reader->pickle->values[i], &type, &key))
-            shputs(reader->storages, ((Storage){(char *)key, .element_size = type->size}));
+            shputs_if_new(reader->storages, ((Storage){(char *)key, .element_size = type->size}));
     }
     for (int64_t i = 0; i < pickled_length(keys); i++) {
         const char *key = pickled_text(pickled_item(keys, i));

@@ -10,7 +10,7 @@ Added *added_find(Tokenizer *tokenizer, const char *text) {
 Added *added_declare(Tokenizer *tokenizer, const char *text, bool special) {
     if (!added_find(tokenizer, text)) {
         Added blank = {.key = xstrdup(text)};
-        shputs(tokenizer->added, blank);
+        shputs_if_new(tokenizer->added, blank);
     }
     Added *added = added_find(tokenizer, text);
     *added = (Added){added->key, -1, .special = special, .normalized = !special};

@@ -1,3 +1,4 @@
+#include "base/containers.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"
@@ -15,6 +16,25 @@ TEST(quantities_read_well) {
 TEST(control_characters_do_not_reach_the_terminal) {
     log_note("%s", "a\033[2Jb\xc2\x9b caf\xc3\xa9");
     CHECK_TEXT(test_stderr(), "a\\x1b[2Jb\\x9b caf\xc3\xa9\n");
+}
+
+TEST(putting_a_key_again_changes_no_entry) {
+    enum { KEYS = 1000 };
+    struct Entry {
+        char *key;
+        int value;
+    } *map = NULL;
+    sh_new_strdup(map);
+    for (int i = 0; i < 2 * KEYS; i++) {
+        const struct Entry entry = {(char *)test_format("%d", i % KEYS), i};
+        shputs_if_new(map, entry);
+    }
+    CHECK_INT(shlen(map), KEYS);
+    for (int i = 0; i < KEYS; i++) {
+        CHECK_TEXT(map[i].key, test_format("%d", i));
+        CHECK_INT(map[i].value, i);
+    }
+    shfree(map);
 }
 
 static void count_block(void *counts, int64_t block, int thread) {
