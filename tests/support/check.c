@@ -24,7 +24,7 @@ typedef struct {
 Error test_error;
 static Test *tests;
 static char **kept; /* strings handed to the test */
-static char *source_folder, *stderr_path;
+static char *source_folder, *top, *stderr_path; /* `top` holds all that a test writes */
 
 void test_register(const char *name, void (*run)(void)) {
     arrput(tests, ((Test){name, run}));
@@ -137,7 +137,7 @@ static int run_in_child(const Test *test, const char *folder) {
 
 static int run_test(const char *program, const Test *test) {
     const char *parent = getenv("TMPDIR");
-    char *top = xformat("%s/ballast-test-XXXXXX", parent ? parent : "/tmp");
+    top = xformat("%s/ballast-test-XXXXXX", parent ? parent : "/tmp");
     CHECK(mkdtemp(top));
     const char *folder = test_format("%s/work", top);
     stderr_path = xformat("%s/stderr", top);
