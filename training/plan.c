@@ -165,7 +165,10 @@ static char *describe_changes(const Setup *from, const Setup *to) {
                                 to->adaptive ? "up to " : "", layers, to->model->layer_count));
     if (now->host_checkpoints && !was->host_checkpoints)
         list_add(&list, xstrdup("cpu_checkpointing"));
-    if (now->optimizer_place != was->optimizer_place || now->ratio != was->ratio)
+    if (now->optimizer_place == PLACE_DEVICE && was->optimizer_place != PLACE_DEVICE)
+        list_add(&list, xstrdup("offload_optimizer none"));
+    else if (now->optimizer_place != PLACE_DEVICE &&
+             (now->optimizer_place != was->optimizer_place || now->ratio != was->ratio))
         list_add(&list, xformat("offload_optimizer %s with ratio %g",
                                 place_word(now->optimizer_place), now->ratio));
     if (now->weight_place != was->weight_place)
@@ -184,6 +187,9 @@ void plan_explain(const Plan *plan) {
     if (added)
         log_note("memory auto: to fit, chose %s", added);
     free(added);
+    if (used->host_checkpoints && setup_trains(&plan->setup) &&
+        setup_recomputed_layers(&plan->setup) == 0)
+        log_note("cpu_checkpointing has no effect: no layer is recomputed");
     if (asked->host_checkpoints && !used->host_checkpoints)
         log_note("cpu_checkpointing has no effect: with so few layers it would take more of the "
                  "device than it frees");
@@ -206,12 +212,48 @@ static char *find_cure(const Plan *plan) {
     for (int on_disk = 0; on_disk <= 2; on_disk++) {
         if (planner_choose(&plan->planner, &loose, &chosen)) {
             chosen.adaptive = false;
-            return describe_changes(&plan->asked, &chosen);
+            char *cure = describe_changes(&plan->asked, &chosen);
+            if (plan->asked.memory.host_checkpoints && !chosen.memory.host_checkpoints)
+                list_add(&cure, xstrdup("cpu_checkpointing off"));
+            if (plan->asked.memory.delayed_update)
+                list_add(&cure, xstrdup("delayed_update off"));
+            return cure;
         }
         *(on_disk ? &memory->weight_place : &memory->optimizer_place) = PLACE_DISK;
         *(on_disk ? &memory->given.weight_place : &memory->given.optimizer_place) = true;
     }
     return NULL;
+}
+
+/* With every memory setting on, and one example at a time. */
+static int64_t least_device_bytes(const Plan *plan) {
+    Setup least = plan->asked;
+    least.micro_batch = least.micro_batch > 0;
+    least.eval_batch = least.eval_batch > 0;
+    least.memory = (MemorySettings){.recompute = true,
+                                    .recompute_layers = ALL_LAYERS,
+                                    .host_checkpoints = true,
+                                    .optimizer_place = PLACE_HOST,
+                                    .ratio = 1,
+                                    .weight_place = PLACE_HOST};
+    planner_drop_useless(&plan->planner, &least);
+    const Footprint footprint = planner_measure(&plan->planner, &least);
+    return footprint_total(&footprint, PLACE_DEVICE);
+}
+
+static void refuse_outright(const Plan *plan, const char *needs, Error *error) {
+    const int64_t least = least_device_bytes(plan);
+    char *floor = least > plan->planner.limits.bytes[PLACE_DEVICE]
+                      ? xformat(": with all of them it needs %s (%" PRId64 " bytes) of the device",
+                                format_bytes(least).text, least)
+                      : NULL;
+    const Setup *asked = &plan->asked;
+    reject(error,
+           "the run does not fit: it needs %s. No memory setting is enough%s; raise the limit, or "
+           "use a shorter max_seq_length%s%s or a smaller model",
+           needs, floor ? floor : "", asked->model->type == DTYPE_F32 ? ", bf16, fp16" : "",
+           !floor && setup_trains(asked) && asked->rule != RULE_ADAFACTOR ? ", Adafactor" : "");
+    free(floor);
 }
 
 static void add_shortfall(char **list, const char *what, int64_t needed, int64_t limit) {
@@ -235,11 +277,7 @@ bool plan_refuse(const Plan *plan, Error *error) {
     if (cure)
         reject(error, "the run does not fit: it needs %s. It would fit with: %s", needs, cure);
     else
-        reject(
-            error,
-            "the run does not fit: it needs %s. No memory setting is enough; raise the limit, or "
-            "use a shorter max_seq_length, bf16 or fp16, Adafactor or a smaller model",
-            needs);
+        refuse_outright(plan, needs, error);
     free(cure);
     free(needs);
     return false;

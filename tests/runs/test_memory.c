@@ -161,6 +161,38 @@ TEST(a_run_that_cannot_fit_is_refused_with_a_cure) {
     CHECK(!folder_exists("out"));
 }
 
+TEST(a_refusal_gives_the_least_limit_that_would_do) {
+    static const char LEAD[] = "with all of them it needs ";
+    const char *models[] = {bert_large(), tiny_t5(2, 8, true)};
+    for (int m = 0; m < COUNT_OF(models); m++) {
+        const char *notes = program_ok("plan %s --device_memory_limit 10KiB", models[m]).err;
+        CHECK_HOLDS(notes, LEAD);
+        CHECK_INT(strstr(notes, "bf16, fp16") != NULL, m == 1);
+        const long least = strtol(strchr(strstr(notes, LEAD), '(') + 1, NULL, 10);
+        for (int less = 0; less < 2; less++) {
+            const char *limit = test_format("--device_memory_limit %ldB", least - less);
+            CHECK_INT(json_at(plan(models[m], limit), "fits")->boolean, !less);
+        }
+    }
+}
+
+TEST(a_cure_names_what_must_be_turned_off) {
+    const char *cases[][2] = {
+        {OPTIMIZER "device cpu --host_memory_limit 1GiB", "with: offload_optimizer none\n"},
+        {OPTIMIZER "device cpu " OPTIMIZER "delayed_update --host_memory_limit 4.5GiB "
+                   "--device_memory_limit 4GiB",
+         ", delayed_update off\n"},
+        {CHECKPOINTS " --memory manual --host_memory_limit 100MiB", ", cpu_checkpointing off\n"}};
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        CHECK_HOLDS(program_ok("plan %s %s", bert_large(), cases[i][0]).err, cases[i][1]);
+}
+
+TEST(host_checkpoints_with_no_recomputed_layer_get_a_note) {
+    CHECK_HOLDS(
+        program_ok("plan %s " CHECKPOINTS " --activation_checkpointing.layers 0", bert_large()).err,
+        "cpu_checkpointing has no effect: no layer is recomputed");
+}
+
 TEST(a_model_larger_than_any_disk_is_refused) {
     const char *model = tiny_bert(1, 8, true);
     test_write("huge.json",
