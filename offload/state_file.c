@@ -14,15 +14,12 @@
 #include "base/file.h"
 #include "base/log.h"
 
-#define PREFIX "ballast-"
-#define SUFFIX ".offload"
-
 void state_files_sweep(const char *folder) {
     DIR *entries = opendir(folder);
     if (!entries)
         return;
     for (const struct dirent *entry; (entry = readdir(entries));) {
-        if (fnmatch(PREFIX "*" SUFFIX, entry->d_name, 0) != 0)
+        if (fnmatch(STATE_FILE_PATTERN, entry->d_name, 0) != 0)
             continue;
         int descriptor =
             openat(dirfd(entries), entry->d_name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
@@ -51,8 +48,8 @@ bool state_file_open(StateFile *file, const char *folder, const char *name, int6
                      Error *error) {
     if (!folder_create(folder, error))
         return false;
-    char *path = xformat("%s/" PREFIX "%s-XXXXXX" SUFFIX, folder, name);
-    int descriptor = mkostemps(path, sizeof SUFFIX - 1, O_CLOEXEC);
+    char *path = xformat("%s/" STATE_FILE_PREFIX "%s-XXXXXX" STATE_FILE_SUFFIX, folder, name);
+    int descriptor = mkostemps(path, sizeof STATE_FILE_SUFFIX - 1, O_CLOEXEC);
     if (descriptor < 0) {
         free(path);
         return reject(error, "%s: cannot create a file: %s; give an nvme_path that can be written",

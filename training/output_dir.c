@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "checkpoint/shelf.h"
+#include "offload/state_file.h"
 
 const char *output_dir(const Config *config) {
     return config->output_dir ? config->output_dir : "trainer_output"; /* Hugging Face's default */
@@ -30,19 +32,54 @@ static bool take(OutputLock *lock, const char *folder, Error *error) {
     return true;
 }
 
+/* Whether `inner`, which may be NULL, is `path` or lies in it. */
+static bool holds(const char *path, const char *inner) {
+    char outer_path[PATH_MAX], inner_path[PATH_MAX];
+    if (!inner || !realpath(path, outer_path) || !realpath(inner, inner_path))
+        return false;
+    const size_t length = strlen(outer_path);
+    return strncmp(outer_path, inner_path, length) == 0 &&
+           (inner_path[length] == '/' || inner_path[length] == '\0');
+}
+
+/* The run's disk tier and caches may lie in output_dir, and are made before it is claimed. */
+static bool is_working_file(const Config *config, const char *name) {
+    const char *folder = output_dir(config);
+    const struct {
+        const char *folder, *pattern;
+    } kinds[] = {{config->memory.optimizer_path, STATE_FILE_PATTERN},
+                 {config->memory.weight_path, STATE_FILE_PATTERN},
+                 {config->data.token_cache_dir, "*.tokens"},
+                 {config->hub.cache_dir, "@(models--*|.locks|squad)"}};
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        if (holds(path_in(folder, name).text, kinds[i].folder) ||
+            (holds(folder, kinds[i].folder) && fnmatch(kinds[i].pattern, name, FNM_EXTMATCH) == 0))
+            return true;
+    return false;
+}
+
+static bool check_empty(const Config *config, Error *error) {
+    const char *folder = output_dir(config);
+    Names names;
+    bool ok = folder_list(folder, &names, error);
+    for (int i = 0; ok && i < names.count; i++)
+        ok = is_working_file(config, names.items[i]->d_name) ||
+             reject(error,
+                    "output_dir %s is not empty; give another, or add --overwrite_output_dir, or "
+                    "add --resume_from_checkpoint true to go on with the run that is there",
+                    folder);
+    names_free(&names);
+    return ok;
+}
+
 bool output_check(OutputLock *lock, const Config *config, Error *error) {
     const char *folder = output_dir(config);
     if (file_exists(folder))
         return reject(error, "output_dir %s is a file; give a folder", folder);
     if (!folder_exists(folder))
         return true;
-    return take(lock, folder, error) &&
-           (!config->do_train || config->overwrite_output_dir || config->saves.resume ||
-            folder_is_empty(folder) ||
-            reject(error,
-                   "output_dir %s is not empty; give another, or add --overwrite_output_dir, or "
-                   "add --resume_from_checkpoint true to go on with the run that is there",
-                   folder));
+    return take(lock, folder, error) && (!config->do_train || config->overwrite_output_dir ||
+                                         config->saves.resume || check_empty(config, error));
 }
 
 static bool remove_drafts(const char *folder, Error *error) {

@@ -210,6 +210,19 @@ TEST(an_output_folder_that_is_not_empty_is_left_alone) {
     CHECK_TEXT(read_text("out/log.jsonl"), "mine");
 }
 
+TEST(working_files_in_the_output_folder_do_not_count) {
+    const char *keys[] = {"--token_cache_dir", "--zero_optimization.offload_optimizer.device nvme "
+                                               "--zero_optimization.offload_optimizer.nvme_path"};
+    const char *places[] = {"", "/work/files"};
+    const char *config = tiny_squad();
+    for (int i = 0; i < 4; i++) {
+        const char *run = test_format("%s --max_steps 1 --output_dir out%d %s ./out%d%s", config, i,
+                                      keys[i / 2], i, places[i % 2]);
+        program_ok("%s", run);
+        CHECK_HOLDS(program("%s", run).err, "is not empty");
+    }
+}
+
 TEST(help_and_version_answer) {
     CHECK_HOLDS(program_ok("--help").out, "learning_rate");
     CHECK_HOLDS(program_ok("--version").out, "Ballast 0.");
