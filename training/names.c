@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "training/model_folder.h"
 
 static bool resolve_model(const char *key, const char **name, int parts, HubOptions options,
                           char **path, Error *error) {
@@ -17,6 +18,22 @@ static bool resolve_model(const char *key, const char **name, int parts, HubOpti
     return true;
 }
 
+/* So that a model that will be refused costs no download of its weights. */
+static bool check_hub_model(const Config *config, Error *error) {
+    const char *name = config->model_name_or_path;
+    if (!name || !hub_is_name(name))
+        return true;
+    char *path = NULL;
+    if (!resolve_model("model_name_or_path", &name, HUB_CONFIG, config->hub, &path, error))
+        return false;
+    ModelFolder *folder =
+        model_folder_open(NULL, config->config_name ? config->config_name : name, error);
+    const bool ok = folder;
+    model_folder_close(folder);
+    free(path);
+    return ok;
+}
+
 static bool resolve_models(Config *config, Needs needs, NamedPaths *paths, Error *error) {
     const int tokenizer = needs == NEEDS_ONLY_CONFIG ? 0 : HUB_TOKENIZER;
     const int weights = needs == NEEDS_ALL ? HUB_WEIGHTS : 0;
@@ -24,6 +41,7 @@ static bool resolve_models(Config *config, Needs needs, NamedPaths *paths, Error
     return resolve_model("config_name", &config->config_name,
                          HUB_CONFIG | (config->model_name_or_path ? 0 : own_tokenizer), config->hub,
                          &paths->config, error) &&
+           check_hub_model(config, error) &&
            resolve_model("tokenizer_name", &config->tokenizer_name, tokenizer, config->hub,
                          &paths->tokenizer, error) &&
            resolve_model("model_name_or_path", &config->model_name_or_path,

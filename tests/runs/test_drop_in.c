@@ -200,6 +200,15 @@ TEST(a_sweep_and_tokenizing_bring_no_weights) {
     CHECK_HOLDS(read_text("out/fastest.json"), "\"me/tiny\"");
 }
 
+TEST(a_model_of_another_type_is_refused_before_its_weights_come) {
+    hub_start();
+    const char *folder = hub_model("me/other");
+    test_write(test_format("%s/config.json", folder), "{\"model_type\": \"gpt2\"}");
+    test_write(test_format("%s/model.safetensors", folder), "weights");
+    check_refused("--model_name_or_path me/other --train_file a.txt", "\"gpt2\" is not supported");
+    CHECK_INT(server_count("hub", "HTTP/1.1"), server_count("hub", "/config.json HTTP/1.1"));
+}
+
 TEST(ranks_download_a_model_once_and_resume_offline) {
     const char *run = test_format("%s $TRAIN %s --train_batch_size 3 --output_dir out "
                                   "--resume_from_checkpoint true",
