@@ -28,14 +28,19 @@ static bool read_lines(Loader *loader, const char *path, LineFn *take) {
     return result == READ_END;
 }
 
+static bool check_line_ends(Slice text, int64_t number, Error *error) {
+    return number > 1 || !memchr(text.bytes, '\r', text.length) ||
+           reject(error, "the lines end in a bare carriage return; save them with LF or CRLF");
+}
+
 static bool take_piece(Tokenizer *tokenizer, Slice text, int64_t number, Error *error) {
-    if (number == 1 && memchr(text.bytes, '\r', text.length))
-        return reject(error, "the lines end in a bare carriage return; save them with LF or CRLF");
-    return pieces_set(&tokenizer->pieces, number - 1, text, error);
+    return check_line_ends(text, number, error) &&
+           pieces_set(&tokenizer->pieces, number - 1, text, error);
 }
 
 static bool take_merge(Tokenizer *tokenizer, Slice text, int64_t number, Error *error) {
-    return slice_starts_with(text, SLICE("#version")) || bpe_add_merge_line(tokenizer, text, error);
+    return check_line_ends(text, number, error) && (slice_starts_with(text, SLICE("#version")) ||
+                                                    bpe_add_merge_line(tokenizer, text, error));
 }
 
 /* Names such as [CLS] and <S> have capitals in any vocabulary. */
@@ -79,8 +84,9 @@ bool read_piece_ids(Tokenizer *tokenizer, const Document *file, const Json *obje
     JSON_EACH(entry, object) {
         int64_t id;
         if (!json_to_int(entry, &id))
-            return document_reject(file, entry, "the id of \"%s\" must be a whole number, not %s",
-                                   entry->key, json_type_name(entry));
+            return document_reject(
+                file, entry, "the id of \"%s\" must be a whole number, not %.40s", entry->key,
+                json_is(entry, JSON_NUMBER) ? entry->text : json_type_name(entry));
         if (!pieces_set(&tokenizer->pieces, id, (Slice){entry->key, entry->key_length},
                         file->error))
             return document_blame(file, entry);
@@ -96,6 +102,8 @@ bool read_vocab_json(Loader *loader) {
     bool ok = document_open(&file, loader->path, loader->error) &&
               read_piece_ids(loader->tokenizer, &file, file.root) &&
               read_lines(loader, merges, take_merge);
+    if (ok && loader->tokenizer->bpe.ranks == 0)
+        log_warning("%s has no merges, so each byte of text is a token", merges);
     document_close(&file);
     free(merges);
     return ok;

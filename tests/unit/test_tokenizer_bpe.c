@@ -77,6 +77,7 @@ TEST(bytes_that_the_vocabulary_lacks_get_a_warning) {
     test_write("merges.txt", "");
     CHECK_TEXT(test_tokens(test_tokenizer("."), "aba"), "2:a 2:a");
     CHECK_HOLDS(test_stderr(), "no token for 242 of the bytes");
+    CHECK_HOLDS(test_stderr(), "merges.txt has no merges");
 }
 
 TEST(bad_merges_are_refused) {
@@ -85,8 +86,16 @@ TEST(bad_merges_are_refused) {
                   "merges.txt:2: the merge of \"b\" and \"a\"");
     write_vocabulary("ab\n");
     CHECK_REJECTS(tokenizer_load("model", &test_error), "merges.txt:1: a merge must be two tokens");
+    write_vocabulary("#version: 0.2\rb b\ra b\r");
+    CHECK_REJECTS(tokenizer_load("model", &test_error), "merges.txt:1: the lines end in a bare");
     CHECK(remove("model/merges.txt") == 0);
     CHECK_REJECTS(tokenizer_load("model", &test_error), "merges.txt: cannot open");
     test_write_json("tokenizer.json", "{`model`: {`type`: `BPE`, `dropout`: 0.1}}");
     CHECK_REJECTS(tokenizer_load(".", &test_error), "dropout is not supported");
+}
+
+TEST(an_id_that_is_a_fraction_is_quoted) {
+    test_write_json("vocab.json", "{`<s>`: 0.5}");
+    test_write("merges.txt", "");
+    CHECK_REJECTS(tokenizer_load(".", &test_error), "must be a whole number, not 0.5");
 }
