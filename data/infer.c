@@ -34,8 +34,8 @@ static bool infer_from_text(DataSpec *spec, const Row *row, Split split) {
     /* Only the pre-training scripts take these, and they read past any labels. */
     bool pretrains = options->mlm_probability > 0 || options->line_by_line ||
                      options->validation_split_percentage > 0;
-    bool has_labels =
-        has_usual_columns(row, labelled) || (!spec->encoder_decoder && row_get(row, "label"));
+    bool has_labels = has_usual_columns(row, labelled) ||
+                      (spec->encoder_decoder ? row_languages(row) : row_get(row, "label")) != NULL;
     if (asks && !names_labels)
         spec->task = TASK_QA;
     else if (names_labels || (has_labels && !pretrains))
@@ -57,7 +57,10 @@ static bool infer_from_token_file(DataSpec *spec, const char *path, Error *error
 }
 
 bool spec_infer_task(DataSpec *spec, Error *error) {
-    static const char cure[] = "set task to qa, seq2seq, classification, mlm or span_corruption";
+    const char *cure = spec->encoder_decoder
+                           ? "set task to qa, seq2seq or span_corruption"
+                           : "set task to qa, classification or mlm (seq2seq and span_corruption "
+                             "need a T5 model)";
     Split split = SPLIT_TRAIN;
     while (split < SPLIT_COUNT && !spec->options.files[split])
         split++;

@@ -283,6 +283,10 @@ bool labels_settle(Labels *labels, const TokenFile *file, const DataSpec *spec, 
                       SLICE_ARG(sorts.word->id), SLICE_ARG(sorts.word->text));
     if (!labels->regression)
         return settle_classes(labels, spec, split, train, error);
+    if (inferred)
+        log_note("the labels are taken as values to fit, as %s; set do_regression to false for "
+                 "classes",
+                 sorts.fraction ? "some are fractions" : "the model has one output");
     arrput(labels->names, xstrdup("LABEL_0"));
     labels->complete &= !sorts.word;
     return true;

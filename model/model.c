@@ -10,7 +10,7 @@ enum { MOST_OTHER_SPANS = 5 };
 
 static const int64_t LOGIT_BYTES = 128 * MIB;
 
-static bool check_task(const Architecture *a, TaskKind task, Error *error) {
+bool model_can_do(const Architecture *a, TaskKind task, Error *error) {
     const char *family = family_name(a->family);
     bool writes_text = task == TASK_SEQ2SEQ || task == TASK_SPAN_CORRUPTION;
     if (is_encoder_decoder(a) && !writes_text && task != TASK_QA)
@@ -24,6 +24,12 @@ static bool check_task(const Architecture *a, TaskKind task, Error *error) {
     if (task == TASK_MLM && !a->tied_output)
         return reject(error, "mlm needs the output table tied to the word embeddings, and this "
                              "model's is not; use one with tie_word_embeddings true");
+    return true;
+}
+
+static bool check_task(const Architecture *a, TaskKind task, Error *error) {
+    if (!model_can_do(a, task, error))
+        return false;
     if (task == TASK_CLASSIFICATION && !a->regression && a->label_count < 2)
         return reject(error, "classification needs two labels or more, and there are %d",
                       a->label_count);

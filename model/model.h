@@ -75,6 +75,9 @@ struct Model {
     int tied_span; /* 0 when several units share a table, and then no unit owns it; else -1 */
 };
 
+/* Whether the family suits the task, which can be told before any data is read. */
+MUST_CHECK bool model_can_do(const Architecture *a, TaskKind task, Error *error);
+
 /* Lays out units and spans, and allocates no tensors. NULL if the architecture cannot do the task.
  * Free the result with model_free. */
 Model *model_new(const Architecture *architecture, TaskKind task, DType type, float label_smoothing,

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -18,6 +19,11 @@ typedef struct {
     /* One batch's output: generated (each length, then each row of ids), or another rank's. */
     int32_t *output;
 } Evaluation;
+
+static int64_t round_count(const Evaluation *e) {
+    return ceil_div(dataset_info(e->dataset)->count,
+                    (int64_t)e->setup->eval_batch * e->setup->ranks->count);
+}
 
 static void load_batch(Evaluation *e, int64_t round, int rank) {
     const int64_t size = e->setup->eval_batch;
@@ -77,7 +83,7 @@ static void deliver(Evaluation *e, int64_t round, const void *own) {
 static void run_rounds(Evaluation *e, const char *prefix) {
     const Setup *setup = e->setup;
     const DatasetInfo *info = dataset_info(e->dataset);
-    const int64_t rounds = ceil_div(info->count, (int64_t)setup->eval_batch * setup->ranks->count);
+    const int64_t rounds = round_count(e);
     const bool generates = setup->search.max_tokens > 0;
     double shown_at = clock_seconds();
     for (int64_t round = 0; round < rounds; round++) {
@@ -134,14 +140,15 @@ bool evaluate(Engine *engine, const Setup *setup, const Dataset *dataset, const 
     *results = (Results){0};
     if (info->has_answers)
         results_set(results, prefix, "loss", loss);
-    if (setup->model->task == TASK_MLM)
-        results_set(results, NULL, "perplexity", exp(loss));
+    if (setup->model->task == TASK_MLM) /* run_mlm.py gives the validation file's no prefix */
+        results_set(results, strcmp(prefix, "eval") ? prefix : NULL, "perplexity", exp(loss));
     for (int i = 0; i < metrics.count; i++)
         results_set(results, prefix, metrics.items[i].name, metrics.items[i].value);
     const double seconds = clock_seconds() - started;
     results_set(results, prefix, "runtime", seconds);
     results_set(results, prefix, "samples", (double)info->count);
     results_set(results, prefix, "samples_per_second", (double)info->count / seconds);
+    results_set(results, prefix, "steps_per_second", (double)round_count(&e) / seconds);
     ranks_broadcast(setup->ranks, results, sizeof *results);
 
     scorer_close(e.scorer);

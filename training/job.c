@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/log.h"
 
 static const char *const FILE_KEYS[SPLIT_COUNT] = {"train_file", "validation_file", "test_file"};
 static const char *const DO_KEYS[SPLIT_COUNT] = {"do_train", "do_eval", "do_predict"};
@@ -14,27 +15,41 @@ bool job_uses(const Job *job, Split split) {
                                        : config->do_predict;
 }
 
-/* With no data to look at, as in a plan, the model's own class is the best guide. */
-static TaskKind task_of_model(const Job *job) {
+/* Sets the task that the model's class suggests, or qa; and tells whether it suggests one. */
+static bool guess_from_model(const Job *job, TaskKind *task) {
     const char *name = job->folder && job->folder->class_name ? job->folder->class_name : "";
-    if (job->spec.encoder_decoder)
-        return TASK_SEQ2SEQ;
-    return strstr(name, "SequenceClassification") ? TASK_CLASSIFICATION : TASK_QA;
+    *task = job->spec.encoder_decoder                ? TASK_SEQ2SEQ
+            : strstr(name, "SequenceClassification") ? TASK_CLASSIFICATION
+                                                     : TASK_QA;
+    return *task != TASK_QA || strstr(name, "QuestionAnswering");
+}
+
+/* The data decides. The model does where there is none, or only a test file, which needs no labels
+ * to tell by. */
+static bool infer_task(Job *job, Error *error) {
+    const char *const *files = job->config.data.files;
+    const bool labelled = files[SPLIT_TRAIN] || files[SPLIT_VALIDATION];
+    const bool has_data = labelled || files[SPLIT_TEST];
+    const bool by_data = has_data && spec_infer_task(&job->spec, error);
+    if (!by_data) {
+        const bool clear = guess_from_model(job, &job->spec.task) && !labelled;
+        if (has_data && !clear && job->needs != NEEDS_ONLY_CONFIG)
+            return false;
+    }
+    if (job->folder)
+        log_note("the task is taken to be %s, from the %s; set task for another",
+                 task_key(job->spec.task), by_data ? "data" : "model");
+    return true;
 }
 
 static bool settle_task(Job *job, Error *error) {
     Config *config = &job->config;
     DataSpec *spec = &job->spec;
-    bool has_data = false;
-    for (Split split = 0; split < SPLIT_COUNT; split++)
-        has_data |= config->data.files[split] != NULL;
     spec->options = config->data;
-    spec->task = config->task_given ? config->task : task_of_model(job);
-    if (!config->task_given && has_data && !spec_infer_task(spec, error)) {
-        if (job->needs != NEEDS_ONLY_CONFIG)
-            return false;
-        spec->task = task_of_model(job);
-    }
+    spec->task = config->task;
+    if ((!config->task_given && !infer_task(job, error)) ||
+        (job->folder && !model_can_do(&job->folder->architecture, spec->task, error)))
+        return false;
     config_for_task(config, spec->task, spec->encoder_decoder);
     spec->options = config->data;
     spec->evaluates = config->do_eval;
@@ -62,6 +77,31 @@ bool job_open(Job *job, int argc, char *const *argv, Error *error) {
     return settle_task(job, error);
 }
 
+static bool check_tokenizer(const Job *job, const char *path, Error *error) {
+    enum { MOST_SPARE_ROWS = 1024 }; /* tables are padded to a round size */
+    const Config *config = &job->config;
+    const ModelFolder *folder = job->folder;
+    const Vocabulary *vocabulary = tokenizer_vocabulary(job->tokenizer);
+    const int32_t rows = folder->architecture.vocabulary;
+    const bool foreign =
+        folder->path && strcmp(path, folder->path) != 0 && !config->ignore_mismatched_sizes;
+    if (vocabulary->size > rows || (foreign && vocabulary->size < rows - MOST_SPARE_ROWS))
+        return reject(error,
+                      "%s has %d tokens, but %s has a vocab_size of %d; give the model's own "
+                      "tokenizer as tokenizer_name%s",
+                      path, vocabulary->size, folder->config_path, rows,
+                      vocabulary->size < rows ? ", or set ignore_mismatched_sizes" : "");
+    /* With another end, generation would never stop. */
+    const SpecialRun *after = &vocabulary->after;
+    const int32_t end = after->count ? after->ids[after->count - 1] : -1;
+    if (job->spec.encoder_decoder && end >= 0 && end != folder->architecture.end_id)
+        return reject(error,
+                      "%s ends a text with token %d, but %s has an eos_token_id of %d; give the "
+                      "model's own tokenizer as tokenizer_name, or correct eos_token_id",
+                      path, end, folder->config_path, folder->architecture.end_id);
+    return true;
+}
+
 /* Files of token ids need no tokenizer, so a model folder may lack one. */
 static bool open_tokenizer(Job *job, Error *error) {
     const Config *config = &job->config;
@@ -76,15 +116,9 @@ static bool open_tokenizer(Job *job, Error *error) {
     job->spec.tokenizer = job->tokenizer = tokenizer_load(path, error);
     if (!job->tokenizer)
         return false;
-
-    const int32_t size = tokenizer_vocabulary(job->tokenizer)->size;
-    if (!job->folder)
-        job->spec.vocabulary_size = size;
-    else if (size > job->spec.vocabulary_size)
-        return reject(error,
-                      "%s has %d tokens, but %s has a vocab_size of %d; give the model's own "
-                      "tokenizer as tokenizer_name",
-                      path, size, job->folder->config_path, job->spec.vocabulary_size);
+    if (job->folder)
+        return check_tokenizer(job, path, error);
+    job->spec.vocabulary_size = tokenizer_vocabulary(job->tokenizer)->size;
     return true;
 }
 

@@ -10,7 +10,7 @@
 bool result_is_quality(const Result *result) {
     const char *key = result->key;
     return strcmp(key, "epoch") != 0 && !strstr(key, "_samples") && !strstr(key, "_runtime") &&
-           !strstr(key, "total");
+           !strstr(key, "_per_second") && !strstr(key, "total");
 }
 
 static int find(const Results *results, const char *key) {

@@ -128,10 +128,15 @@ bool is_known_column(const DataOptions *options, Slice name) {
     return known;
 }
 
+static const Json *all_columns(const Row *row) {
+    return row_languages(row) ? row_languages(row) : row->fields;
+}
+
 /* Counts the columns that are neither an id nor in use, and gives the first two. */
 static int other_columns(const Row *row, const Columns *columns, const char *others[2]) {
     int count = 0;
-    JSON_EACH(field, row->fields) {
+    const Json *fields = all_columns(row);
+    JSON_EACH(field, fields) {
         Slice name = {field->key, field->key_length};
         if (name.length == 0 || is_among(name, id_role.names) || is_taken(columns, name))
             continue;
@@ -147,7 +152,8 @@ char *columns_describe(const Table *table) {
         return xstrdup("it is plain text, with no header that names columns");
     char *text = NULL;
     buffer_append(&text, slice_of(table->row.context ? "\"context\"" : ""));
-    JSON_EACH(field, table->row.fields) {
+    const Json *fields = all_columns(&table->row);
+    JSON_EACH(field, fields) {
         if (arrlen(text) > 1000) {
             buffer_append(&text, slice_of(", ..."));
             break;

@@ -30,11 +30,16 @@ const Json *field_get(const Json *object, const char *name) {
     return NULL;
 }
 
+const Json *row_languages(const Row *row) {
+    const Json *languages = json_get(row->fields, "translation");
+    return json_is(languages, JSON_OBJECT) ? languages : NULL;
+}
+
 const Json *row_get(const Row *row, const char *name) {
     if (row->context && strcmp(name, "context") == 0)
         return row->context;
     const Json *field = field_get(row->fields, name);
-    return field ? field : field_get(json_get(row->fields, "translation"), name);
+    return field ? field : field_get(row_languages(row), name);
 }
 
 bool field_text(const Json *value, Slice *text) {

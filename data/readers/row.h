@@ -14,7 +14,10 @@ typedef struct {
 bool same_name(Slice found, const char *name);
 int name_compare(Slice a, Slice b); /* an order in which names that match are equal */
 
-/* NULL when absent. The languages of {"translation": {"en": ..., "de": ...}} count as columns. */
+/* The object in {"translation": {"en": ..., "de": ...}}, or NULL. */
+const Json *row_languages(const Row *row);
+
+/* NULL when absent. The row's languages count as columns. */
 const Json *field_get(const Json *object, const char *name);
 const Json *row_get(const Row *row, const char *name);
 

@@ -27,12 +27,24 @@ static bool starts_as_json(const char *path) {
     return is_json;
 }
 
+static bool check_extension(const char *path, Error *error) {
+    static const char *const BINARY[] = {".parquet", ".arrow", ".feather", ".xlsx", ".xls", ".ods"};
+    static const char *const PACKED[] = {".bz2", ".xz", ".zst", ".zip", ".7z", ".tar", ".tgz"};
+    for (int i = 0; i < COUNT_OF(BINARY); i++)
+        if (is_named(path, BINARY[i]))
+            return reject(
+                error, "%s: files of this kind cannot be read; save it as CSV or JSON Lines", path);
+    for (int i = 0; i < COUNT_OF(PACKED); i++)
+        if (is_named(path, PACKED[i]))
+            return reject(error, "%s: a file must be plain or gzipped; unpack this one", path);
+    return true;
+}
+
 static bool open_reader(Table *table, const DataOptions *options, bool prefer_plain, Tally *tally,
                         Error *error) {
     const char *path = table->path;
-    if (is_named(path, ".parquet") || is_named(path, ".arrow") || is_named(path, ".xlsx"))
-        return reject(error, "%s: files of this kind cannot be read; save it as CSV or JSON Lines",
-                      path);
+    if (!check_extension(path, error))
+        return false;
     if (is_named(path, ".json") || is_named(path, ".jsonl") || starts_as_json(path)) {
         table->json = json_rows_open(path, error);
         return table->json;

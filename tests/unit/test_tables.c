@@ -200,5 +200,22 @@ TEST(the_task_is_inferred_where_it_is_clear) {
     CHECK_TEXT(inferred(false, "a.jsonl", "{\"input_ids\": [1], \"labels\": [1]}"), "mlm");
     CHECK_TEXT(inferred(true, "a.jsonl", "{\"input_ids\": [1], \"labels\": [1]}"), "seq2seq");
     CHECK_HOLDS(inferred(false, "a.csv", "text,stars\na,1\n"),
-                "its columns are \"text\", \"stars\"; set task to");
+                "its columns are \"text\", \"stars\"; set task to qa, classification or mlm");
+    CHECK_HOLDS(inferred(true, "a.csv", "text,label\na,1\n"), "qa, seq2seq or span_corruption");
+    CHECK_TEXT(inferred(true, "a.jsonl", "{\"translation\": {\"en\": \"a\"}}"), "seq2seq");
+}
+
+TEST(a_translations_languages_are_its_columns) {
+    const char *path = test_write("t.json", "{\"translation\": {\"en\": \"w6\", \"de\": \"w7\"}}");
+    DataSpec spec = rig_t5(TASK_SEQ2SEQ);
+    CHECK_REJECTS(rig_try(spec, SPLIT_TRAIN, path, NULL), "its columns are \"en\", \"de\"; name");
+    spec.options.source_column = "de";
+    const Example example = rig_example(rig_open(spec, SPLIT_TRAIN, path), 0, 0);
+    CHECK_TEXT(rig_ids(example.targets, example.target_length), "6 1");
+}
+
+TEST(archives_and_spreadsheets_are_refused_by_name) {
+    CHECK_HOLDS(inferred(false, "a.csv.bz2", "BZh9\xf6"), "plain or gzipped; unpack");
+    CHECK_HOLDS(inferred(false, "a.tar.gz", "text"), "plain or gzipped; unpack");
+    CHECK_HOLDS(inferred(false, "a.XLS", "\xd0\xcf"), "save it as CSV");
 }

@@ -1,0 +1,98 @@
+/* How model, tokenizer, task and data are matched, through the program. */
+#include <math.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "tests/support/data_rig.h"
+#include "tests/support/runs.h"
+
+#define RUN "--device cpu --max_seq_length 16 --overwrite_output_dir --output_dir"
+
+static const char BERT[] = "\"model_type\": \"bert\", \"hidden_size\": 16, "
+                           "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, "
+                           "\"intermediate_size\": 16";
+static const char T5[] = "\"model_type\": \"t5\", \"d_model\": 16, \"d_kv\": 8, "
+                         "\"num_layers\": 1, \"num_heads\": 2, \"d_ff\": 16";
+
+/* Arguments for one step from random weights, with the tokenizer in a folder of that name. */
+static const char *from_scratch(const char *shape, int vocabulary, DataSpec spec) {
+    CHECK_OK(folder_create("tokenizer", &test_error));
+    CHECK_OK(tokenizer_save(spec.tokenizer, "tokenizer", &test_error));
+    test_write("config.json", test_format("{%s, \"vocab_size\": %d}", shape, vocabulary));
+    return "--config_name config.json --tokenizer_name tokenizer --max_steps 1 " RUN " model";
+}
+
+static const char *bert(void) {
+    return from_scratch(BERT, RIG_WORDPIECE_SIZE, rig_bert(TASK_QA));
+}
+
+static const char *t5(void) {
+    return from_scratch(T5, TINY_VOCABULARY, rig_t5(TASK_QA));
+}
+
+static const char *table(void) {
+    return test_write("train.csv", "text,target\nw5 w6,w7\nw8,w9\n");
+}
+
+static void check_refused(Outcome outcome, const char *message) {
+    CHECK_INT(outcome.status, EXIT_BAD_INPUT);
+    CHECK_HOLDS(outcome.err, message);
+}
+
+TEST(a_task_that_was_inferred_is_named) {
+    CHECK_HOLDS(program_ok("%s --train_file %s", bert(), test_write("a.csv", "text\nw5 w6\n")).err,
+                "the task is taken to be mlm, from the data");
+    CHECK_HOLDS(program_ok("plan %s", t5()).err, "the task is taken to be seq2seq, from the model");
+    CHECK(!strstr(program_ok("plan %s --task qa", t5()).err, "taken to be"));
+}
+
+TEST(regression_that_was_inferred_is_named) {
+    const char *file = test_write("a.csv", "text,label\nw5,0\nw6,1\nw7,0.1\n");
+    CHECK_HOLDS(program_ok("%s --train_file %s", bert(), file).err,
+                "values to fit, as some are fractions");
+}
+
+TEST(a_trained_model_predicts_on_bare_texts_with_no_task_given) {
+    const char *files[] = {test_write("new.csv", "text\nw5\nw6\n"),
+                           test_write("new.txt", "w5\nw6\n")};
+    for (int writes = 0; writes < 2; writes++) {
+        program_ok("%s --train_file %s", writes ? t5() : bert(), table());
+        for (int i = 0; i < COUNT_OF(files); i++) {
+            const char *out = test_format("out-%d-%d", writes, i);
+            program_ok("--model_name_or_path model --test_file %s " RUN " %s", files[i], out);
+            CHECK_INT(
+                parse_json(read_text(test_format("%s/predict_predictions.json", out)))->length, 2);
+        }
+    }
+    check_refused(program("%s --test_file new.txt", bert()), "cannot tell the task");
+}
+
+TEST(a_task_that_the_model_cannot_do_is_refused_before_the_data_is_read) {
+    check_refused(program("%s --task seq2seq --train_file absent.csv", bert()), "has no decoder");
+    check_refused(program("%s --task mlm --train_file absent.txt", t5()), "use span_corruption");
+}
+
+TEST(a_much_smaller_tokenizer_is_refused_for_pretrained_weights) {
+    program_ok("%s --train_file %s", from_scratch(BERT, 3000, rig_bert(TASK_QA)), table());
+    const char *again = "--model_name_or_path model --validation_file train.csv " RUN " out";
+    program_ok("%s", again);
+    check_refused(program("%s --tokenizer_name tokenizer", again), "has 1009 tokens");
+    program_ok("%s --tokenizer_name tokenizer --ignore_mismatched_sizes", again);
+}
+
+TEST(t5_and_its_tokenizer_must_agree_on_the_end) {
+    const char *model = from_scratch(T5, TINY_VOCABULARY, rig_bert(TASK_QA));
+    check_refused(program("%s --train_file %s", model, table()), "ends a text with token 3");
+}
+
+TEST(validation_and_test_each_keep_their_own_results) {
+    const Json *results = parse_json(
+        program_ok("%s --train_file %s --validation_file a.txt --test_file %s", bert(),
+                   test_write("a.txt", rig_words(5, 60)), test_write("b.txt", rig_words(90, 60)))
+            .out);
+    CHECK_NEAR(log(number_at(results, "perplexity")), number_at(results, "eval_loss"), 1e-9);
+    CHECK_NEAR(log(number_at(results, "predict_perplexity")), number_at(results, "predict_loss"),
+               1e-9);
+    CHECK_NEAR(number_at(results, "eval_steps_per_second") * number_at(results, "eval_runtime"), 1,
+               1e-9);
+}
