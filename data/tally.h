@@ -29,6 +29,7 @@ typedef struct {
         int64_t count;
         char places[TALLY_PLACES][64]; /* of the first few */
     } kinds[TALLY_KINDS];
+    char columns[256]; /* a sentence on the choice of columns, or empty; it is not merged */
 } Tally;
 
 void tally_line(Tally *tally, TallyKind kind, int64_t line);

@@ -111,6 +111,8 @@ static bool put_description(TokenWriter *writer, const Description *description,
     for (int i = 0; i < COUNT_OF(special_fields); i++)
         json_put_int(&out, special_fields[i].key, *special_field(&description->specials, i));
     json_begin_array(&out, "notes");
+    if (tally->columns[0])
+        json_put_string(&out, NULL, tally->columns);
     for (TallyKind kind = 0; kind < TALLY_KINDS; kind++) {
         char *note = tally_describe(tally, kind);
         if (note)

@@ -85,7 +85,7 @@ static bool resolve_dataset(Config *config, bool only_planned, NamedPaths *paths
     return true;
 }
 
-/* The readers know each GLUE task's columns, so its name has only the kind of label to add. */
+/* The readers know GLUE's headers, so a task's name has only the kind of label to add. */
 static bool resolve_glue_task(Config *config, bool only_planned, Error *error) {
     static const char *const TASKS[] = {"cola", "mnli", "mrpc", "qnli", "qqp",
                                         "rte",  "sst2", "stsb", "wnli"};

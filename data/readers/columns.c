@@ -1,5 +1,7 @@
 #include "data/readers/columns.h"
 
+#include <stdio.h>
+
 #include "base/containers.h"
 
 /* Names in order of preference; each list ends in NULL. */
@@ -32,7 +34,7 @@ static const Role roles[][3] = {
          {0},
          {"label", "label_column_name",
           NAMES("label", "labels", "gold_label", "is_duplicate", "class", "category", "sentiment",
-                "target", "score")}},
+                "target", "score", "Quality")}},
 };
 
 static const char *const text_pairs[][2] = {
@@ -132,13 +134,19 @@ static const Json *all_columns(const Row *row) {
     return row_languages(row) ? row_languages(row) : row->fields;
 }
 
+/* pandas writes its index under these names. */
+static bool is_index(Slice name) {
+    return name.length == 0 || slice_starts_with(name, SLICE("Unnamed: ")) ||
+           slice_starts_with(name, SLICE("__index_level_"));
+}
+
 /* Counts the columns that are neither an id nor in use, and gives the first two. */
 static int other_columns(const Row *row, const Columns *columns, const char *others[2]) {
     int count = 0;
     const Json *fields = all_columns(row);
     JSON_EACH(field, fields) {
         Slice name = {field->key, field->key_length};
-        if (name.length == 0 || is_among(name, id_role.names) || is_taken(columns, name))
+        if (is_index(name) || is_among(name, id_role.names) || is_taken(columns, name))
             continue;
         if (count < 2)
             others[count] = field->key;
@@ -168,14 +176,23 @@ char *columns_describe(const Table *table) {
     return sentence;
 }
 
+static bool may_lack_header(const Table *table) {
+    JSON_EACH(field, table->row.fields) {
+        if (is_known_column(&(DataOptions){0}, (Slice){field->key, field->key_length}))
+            return false;
+    }
+    return table->delimited;
+}
+
 static bool reject_column(const Table *table, const Role *role, const char *name, Error *error) {
     char *columns = columns_describe(table);
     if (name)
         table_reject(table, error, "%s is \"%s\", but the file has no such column; %s",
                      role->option, name, columns);
     else
-        table_reject(table, error, "cannot tell which column holds the %s; %s; name one with %s",
-                     role->noun, columns, role->option);
+        table_reject(table, error, "cannot tell which column holds the %s; %s; name one with %s%s",
+                     role->noun, columns, role->option,
+                     may_lack_header(table) ? ", or add a header if the file has none" : "");
     free(columns);
     return false;
 }
@@ -237,6 +254,27 @@ bool columns_find(const Table *table, const DataOptions *options, TaskKind task,
                                 *slots[i]);
     }
     return true;
+}
+
+void columns_doubt(const Table *table, const DataOptions *options, TaskKind task,
+                   const Columns *columns, Tally *tally) {
+    if ((task != TASK_CLASSIFICATION && task != TASK_SEQ2SEQ) || options->text_columns ||
+        options->source_column || (columns->second && usual_pair(&table->row)))
+        return;
+    const Role *role = role_of(task, 0);
+    const char *others[2];
+    const int unread = other_columns(&table->row, columns, others);
+    if (columns->second)
+        (void)snprintf(tally->columns, sizeof tally->columns,
+                       "\"%.*s\" and \"%.*s\" are read as a pair of texts; %s chooses otherwise",
+                       SLICE_ARG(slice_of(columns->first)), SLICE_ARG(slice_of(columns->second)),
+                       role->option);
+    else if (unread > 0)
+        (void)snprintf(tally->columns, sizeof tally->columns,
+                       "\"%.*s\" is read as the %s, and \"%.*s\"%s not read; %s chooses otherwise",
+                       SLICE_ARG(slice_of(columns->first)), role->noun,
+                       SLICE_ARG(slice_of(others[0])), unread > 1 ? " and others are" : " is",
+                       role->option);
 }
 
 void columns_free(Columns *columns) {

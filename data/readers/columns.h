@@ -15,6 +15,10 @@ MUST_CHECK bool columns_find(const Table *table, const DataOptions *options, Tas
                              bool needs_answer, Columns *columns, Error *error);
 void columns_free(Columns *columns);
 
+/* Tells `tally` of a choice of texts that the user may not have meant. */
+void columns_doubt(const Table *table, const DataOptions *options, TaskKind task,
+                   const Columns *columns, Tally *tally);
+
 /* Whether the row has all the columns of `task` under their usual names. */
 bool has_usual_columns(const Row *row, TaskKind task);
 

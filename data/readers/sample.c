@@ -7,7 +7,10 @@
 bool samples_open(SampleReader *reader, Table *table, const DataOptions *options, TaskKind task,
                   Split split, Tally *tally, Error *error) {
     *reader = (SampleReader){.table = table, .tally = tally, .task = task, .split = split};
-    return columns_find(table, options, task, split != SPLIT_TEST, &reader->columns, error);
+    if (!columns_find(table, options, task, split != SPLIT_TEST, &reader->columns, error))
+        return false;
+    columns_doubt(table, options, task, &reader->columns, tally);
+    return true;
 }
 
 void samples_close(SampleReader *reader) {
@@ -37,9 +40,13 @@ static bool read_text(const SampleReader *reader, const char *column, Slice *tex
     const Json *value = row_get(&reader->table->row, column);
     if (!value)
         return table_reject(reader->table, error, "the row has no \"%s\"", column);
+    /* In the first record, that is often a whole column, as pandas saves one by default. */
     return field_text(value, text) ||
-           table_reject(reader->table, error, "\"%s\" must be text, not %s", column,
-                        json_type_name(value));
+           table_reject(reader->table, error, "\"%s\" must be text, not %s%s", column,
+                        json_type_name(value),
+                        reader->table->number == 0
+                            ? "; give a record for each example, with one value in each field"
+                            : "");
 }
 
 static bool is_word(Slice text, const char *word) {

@@ -219,3 +219,44 @@ TEST(archives_and_spreadsheets_are_refused_by_name) {
     CHECK_HOLDS(inferred(false, "a.tar.gz", "text"), "plain or gzipped; unpack");
     CHECK_HOLDS(inferred(false, "a.XLS", "\xd0\xcf"), "save it as CSV");
 }
+
+/* Of the first example, with its class. */
+static const char *classified(const char *text) {
+    const Example example = rig_example(
+        rig_open(rig_bert(TASK_CLASSIFICATION), SPLIT_TRAIN, test_write("a.csv", text)), 0, 0);
+    return test_format("%s -> %d", rig_ids(example.ids, example.length), example.label);
+}
+
+TEST(an_index_from_pandas_is_no_text_and_mrpc_has_its_label) {
+    CHECK_TEXT(classified("Unnamed: 0,tweet,label\n0,w5,1\n1,w6,0\n"), "2 5 3 -> 1");
+    CHECK_TEXT(classified("tweet,label,__index_level_0__\nw5,1,0\nw6,0,1\n"), "2 5 3 -> 1");
+    CHECK_TEXT(classified("Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t7\t8\tw5\tw6\n"
+                          "0\t9\t10\tw7\tw8\n"),
+               "2 5 3 6 3 -> 1");
+    CHECK(!strstr(test_stderr(), "warning"));
+}
+
+TEST(a_doubtful_choice_of_texts_gets_a_warning) {
+    DataSpec named = rig_bert(TASK_CLASSIFICATION);
+    named.options.text_columns = "content";
+    const char *titled = "title,content,label\nw5,w6,1\nw7,w8,0\n";
+    rig_open(named, SPLIT_TRAIN, test_write("a.csv", titled));
+    CHECK(!strstr(test_stderr(), "warning"));
+
+    CHECK_TEXT(classified(titled), "2 6 3 -> 1");
+    CHECK_HOLDS(test_stderr(), "\"content\" is read as the text, and \"title\" is not read");
+    classified("user,tweet,label\nw5,w6,1\nw7,w8,0\n");
+    CHECK_HOLDS(test_stderr(), "\"user\" and \"tweet\" are read as a pair of texts");
+    rig_open(rig_t5(TASK_SEQ2SEQ), SPLIT_TRAIN,
+             test_write("b.csv", "instruction,input,output\nw5,w6,w7\n"));
+    CHECK_HOLDS(test_stderr(), "\"input\" is read as the source, and \"instruction\" is not read");
+}
+
+TEST(a_table_with_no_header_or_by_columns_is_told_the_cure) {
+    const DataSpec spec = rig_bert(TASK_CLASSIFICATION);
+    CHECK_REJECTS(rig_try(spec, SPLIT_TRAIN, test_write("a.tsv", "w5\t1\nw6\t0\n"), NULL),
+                  "or add a header");
+    const char *by_columns = "{\"text\": {\"0\": \"w5\"}, \"label\": {\"0\": 1}}";
+    CHECK_REJECTS(rig_try(spec, SPLIT_TRAIN, test_write("a.json", by_columns), NULL),
+                  "give a record for each example");
+}
