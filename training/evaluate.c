@@ -14,8 +14,9 @@ typedef struct {
     const Setup *setup;
     const Dataset *dataset;
     Examples batch;
-    Scorer *scorer; /* on rank 0 */
-    int64_t labels; /* of the batches scored so far */
+    Scorer *scorer;  /* on rank 0 */
+    int64_t labels;  /* of the batches scored so far */
+    bool overflowed; /* a class's logit was not finite, which without labels no loss shows */
     /* One batch's output: generated (each length, then each row of ids), or another rank's. */
     int32_t *output;
 } Evaluation;
@@ -52,6 +53,7 @@ static void score_batch(Evaluation *e, const void *output) {
             logits += example->length * stride;
         } else if (model->task == TASK_CLASSIFICATION) {
             scorer_add_class(e->scorer, logits + i * stride);
+            e->overflowed |= !isfinite(logits[i * stride]);
         } else if (model->task == TASK_MLM) {
             scorer_add_masked(e->scorer, ids);
             ids += example->target_length;
@@ -136,6 +138,11 @@ bool evaluate(Engine *engine, const Setup *setup, const Dataset *dataset, const 
     const double loss = total_loss(&e) / (double)max64(e.labels, 1);
     Metrics metrics = {0};
     const bool ok = !e.scorer || scorer_finish(e.scorer, folder, prefix, &metrics, error);
+
+    if (e.scorer && (e.overflowed || !isfinite(loss)))
+        log_warning("%s: some of the model's outputs are not finite, so its predictions and scores "
+                    "cannot be trusted; check its weights%s",
+                    prefix, setup->model->type == DTYPE_F16 ? ", or try bf16" : "");
 
     *results = (Results){0};
     if (info->has_answers)

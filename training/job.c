@@ -163,6 +163,10 @@ bool job_build_model(Job *job, Error *error) {
     if (!job->folder)
         return reject(error, "there is no model; give model_name_or_path, or config_name for "
                              "random weights");
+    const char *problem = json_text(json_get(job->folder->config, "problem_type"));
+    if (job->spec.task == TASK_CLASSIFICATION && problem && strstr(problem, "multi_label"))
+        log_warning("%s has the problem_type %.80s, but here each example gets one class",
+                    job->folder->config_path, problem);
     Architecture architecture = job->folder->architecture;
     if (config->dropout >= 0)
         architecture_set_dropout(&architecture, (float)config->dropout);

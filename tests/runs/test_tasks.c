@@ -96,3 +96,22 @@ TEST(validation_and_test_each_keep_their_own_results) {
     CHECK_NEAR(number_at(results, "eval_steps_per_second") * number_at(results, "eval_runtime"), 1,
                1e-9);
 }
+
+TEST(a_model_for_several_labels_gets_a_warning) {
+    const char *shape = test_format("%s, \"problem_type\": \"multi_label_classification\"", BERT);
+    const char *model = from_scratch(shape, RIG_WORDPIECE_SIZE, rig_bert(TASK_QA));
+    CHECK_HOLDS(program_ok("%s --train_file %s", model, table()).err,
+                "each example gets one class");
+}
+
+TEST(outputs_that_overflow_in_evaluation_get_a_warning) {
+    const char *shape = test_format("%s, \"initializer_range\": 900", BERT);
+    const char *model = from_scratch(shape, RIG_WORDPIECE_SIZE, rig_bert(TASK_QA));
+    const char *files[] = {test_format("--validation_file %s", table()),
+                           test_format("--test_file %s", test_write("new.txt", "w5\nw6\n"))};
+    for (int i = 0; i < COUNT_OF(files); i++) {
+        const char *run = test_format("%s --task classification %s", model, files[i]);
+        CHECK(!strstr(program_ok("%s", run).err, "not finite"));
+        CHECK_HOLDS(program_ok("%s --fp16", run).err, "outputs are not finite");
+    }
+}
