@@ -19,6 +19,10 @@ static bool show_plan(const Job *job, Error *error) {
     Plan plan = {0};
     const bool ok = plan_make(&plan, job, kind, device, &ranks, error);
     if (ok) {
+        if (job->model->task == TASK_CLASSIFICATION && config->do_train)
+            log_note("a plan reads no data, so its head has the %d outputs of %s; a run's has one "
+                     "for each class of its training file",
+                     job->model->architecture.label_count, job->folder->config_path);
         plan_explain(&plan);
         if (config->json)
             report_json(&plan, NULL, stdout);

@@ -115,3 +115,8 @@ TEST(outputs_that_overflow_in_evaluation_get_a_warning) {
         CHECK_HOLDS(program_ok("%s --fp16", run).err, "outputs are not finite");
     }
 }
+
+TEST(a_plan_says_how_many_classes_it_assumes) {
+    CHECK_HOLDS(program_ok("plan %s --train_file %s", bert(), table()).err,
+                "its head has the 2 outputs of config.json");
+}
