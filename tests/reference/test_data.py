@@ -273,6 +273,9 @@ def official_scores(questions, predictions):
 
 def check_official(ours, theirs, measured):
     assert measured("score", abs(ours["exact_match"] - theirs["exact"])) <= 1e-9
+    if "NoAns_total" not in theirs:  # SQuAD 1.1's script has none of the further figures
+        assert set(ours) == {"exact_match", "f1", "total"}
+        theirs = {key: theirs[key] for key in ("f1", "total")}
     for key in theirs:
         if not key.startswith("best"):
             assert measured("score", abs(ours[key] - theirs[key])) <= 1e-9, key
