@@ -65,7 +65,7 @@ const Key config_table[] = {
         "a head of another shape starts random (false)"),
     SET("output_dir", output_dir, "where the model, the log and the results go", PATH),
     SET("overwrite_output_dir", overwrite_output_dir,
-        "let training use a folder that is not empty (false)"),
+        "allow a folder that is not empty (false)"),
     SET("save_model", save_model, "write the trained model; turn it off to time a run (true)"),
     SET("task", task, "what to train for (inferred from the model and the data)",
         CHOICES({"qa", TASK_QA}, {"seq2seq", TASK_SEQ2SEQ}, {"mlm", TASK_MLM},

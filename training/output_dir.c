@@ -78,8 +78,8 @@ bool output_check(OutputLock *lock, const Config *config, Error *error) {
         return reject(error, "output_dir %s is a file; give a folder", folder);
     if (!folder_exists(folder))
         return true;
-    return take(lock, folder, error) && (!config->do_train || config->overwrite_output_dir ||
-                                         config->saves.resume || check_empty(config, error));
+    return take(lock, folder, error) &&
+           (config->overwrite_output_dir || config->saves.resume || check_empty(config, error));
 }
 
 static bool remove_drafts(const char *folder, Error *error) {

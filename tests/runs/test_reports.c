@@ -64,7 +64,9 @@ TEST(an_evaluation_in_the_folder_of_the_training_adds_to_its_reports) {
     const char *before[] = {read_text(logs[0]), read_text(logs[1])};
     CHECK_OK(file_copy("out/model.safetensors", "weights", &test_error));
 
-    program_ok("%s --model_name_or_path out --do_eval --max_eval_samples 2", run);
+    run = test_format("%s --model_name_or_path out --do_eval --max_eval_samples 2", run);
+    CHECK_INT(program("%s --overwrite_output_dir false", run).status, 2);
+    program_ok("%s --overwrite_output_dir", run);
     for (int i = 0; i < COUNT_OF(logs); i++) {
         CHECK_HOLDS(read_text(logs[i]), before[i]);
         CHECK(strlen(read_text(logs[i])) > strlen(before[i]));
