@@ -6,7 +6,7 @@ CUDA ?= $(if $(SANITIZE),0,$(if $(NVCC),1,0))
 LOCAL_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
                       sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p' | sort -nu)
 CUDA_ARCHS ?= $(or $(LOCAL_CARDS),80 90)
-MAKEFLAGS += -j$(shell nproc) --no-print-directory
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 
 CFLAGS ?= -O3 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
@@ -57,6 +57,7 @@ programs = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)))
 LIBRARY := $(BUILD)/libballast.a
 SUPPORT := $(BUILD)/libsupport.a
 TESTS := $(call programs,tests/unit/test_*.c tests/runs/test_*.c)
+TEST_PROGRAMS = $(foreach test,$(TESTS),$(firstword $(subst :, ,$(test))))
 GPU_TESTS := $(call programs,tests/gpu/test_*.c)
 BENCHMARKS := $(call programs,tests/bench/*.c)
 REFERENCE_TOOLS := $(call programs,tests/reference/*.c)
@@ -87,13 +88,15 @@ train: $(BUILD)/train
 demo: train ## fine-tune a small BERT, and show F1 before and after
 	./train configs/demo.json
 
-test: $(BUILD)/train $(TESTS) ## the tests that need no GPU, Python or network
+test: $(BUILD)/train $(TEST_PROGRAMS) ## the tests that need no GPU, Python or network
 	@tests/run.sh $(TESTS)
 
 test-gpu: $(BUILD)/train $(GPU_TESTS) ## each CUDA op against the CPU's, and whole runs
 	@tests/run.sh $(GPU_TESTS)
 
-THREADED := unit/test_base unit/test_cpu_device runs/test_same_bits
+# Each precision and model once, as ThreadSanitizer makes a run ten times slower.
+THREADED := $(addprefix runs/test_same_bits:,bert_in_fp32 bert_in_fp16 t5_in_bf16 each_ delayed) \
+            unit/test_base unit/test_cpu_device
 test-threads: ## the pipelines of threads, under ThreadSanitizer
 	@$(MAKE) test SANITIZE=thread TESTS='$(addprefix build/thread/tests/,$(THREADED))'
 

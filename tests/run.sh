@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
-# Runs test programs side by side, and ends with the sum of their counts.
+# Runs test programs side by side, and ends with the sum of their counts. PROGRAM:WORD runs only
+# the tests whose names hold the word.
 set -uo pipefail
 
 run_one() {
-    local output status
-    output=$("$1" 2>&1)
+    local command output status
+    IFS=: read -ra command <<<"$1"
+    output=$("${command[@]}" 2>&1)
     status=$?
     if [[ $status -ne 0 && ! $output =~ [1-9][0-9]*\ failed,\ [0-9]+\ skipped$ ]]; then
-        output+=$'\n'"$(basename "$1"): 0 passed, 1 failed, 0 skipped"
+        output+=$'\n'"$(basename "${command[0]}"): 0 passed, 1 failed, 0 skipped"
     fi
     printf '%s\n' "$output"
 }

@@ -23,7 +23,7 @@ typedef struct {
 
 Error test_error;
 static Test *tests;
-static char **kept; /* strings handed to the test */
+static char **kept;                             /* strings handed to the test */
 static char *source_folder, *top, *stderr_path; /* `top` holds all that a test writes */
 
 void test_register(const char *name, void (*run)(void)) {
