@@ -103,7 +103,7 @@ test-threads: ## the pipelines of threads, under ThreadSanitizer
 test-reference: $(BUILD)/train $(REFERENCE_TOOLS) ## compare with Hugging Face and DeepSpeed
 	@BALLAST_BUILD=$(BUILD) tests/reference/run.sh
 
-programs: $(BUILD)/train $(TESTS) $(GPU_TESTS) $(BENCHMARKS) $(REFERENCE_TOOLS) ## build tests too
+programs: $(BUILD)/train $(TEST_PROGRAMS) $(GPU_TESTS) $(BENCHMARKS) $(REFERENCE_TOOLS) ## build tests too
 
 lint: ## clang-format, clang-tidy, shellcheck, ruff and mypy
 	@scripts/lint.sh $(LANGUAGE) $(MPI_CFLAGS:-I%=-idirafter %) \
