@@ -75,7 +75,7 @@ stamp = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
 all: train ## build ./train
 
 help: ## this list
-	@sed -n 's/^\([a-z-]*\):.* ## /  make \1\t/p' Makefile | expand -t 24
+	@sed -n 's/^\([a-z-]*\):.* ## /  make \1\t/p' Makefile tests/fuzz/rules.mk | expand -t 24
 	@echo '  CUDA=0                build for the CPU alone'
 	@echo '  CUDNN=0               build without cuDNN, even where its headers are'
 	@echo '  CUDA_ARCHS="80 90"    the cards to build for (those in this machine, else these)'
