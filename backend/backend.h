@@ -94,6 +94,10 @@ typedef struct {
 #define OP(name, Args) void (*name)(Device *, const Args *);
     FOR_EACH_OP(OP)
 #undef OP
+
+    /* Optional. Each does two ops in one kernel, or returns false with nothing queued. */
+    bool (*matmul_activation)(Device *, const Matmul *, const Activation *);
+    bool (*matmul_activation_backward)(Device *, const Matmul *, const ActivationBackward *);
 } Backend;
 
 /* Each back end's own state has this as its first member. */
@@ -135,6 +139,14 @@ SHARED_FN int64_t device_workspace_bytes(DeviceKind kind) {
     }
 FOR_EACH_OP(OP)
 #undef OP
+
+/* A matmul whose c is the activation's x, and then the activation. */
+void op_matmul_activation(Device *device, const Matmul *matmul, const Activation *activation);
+
+/* A matmul whose c is the activation's dy, and then the activation's backward. Unless it is dx too,
+ * c is only scratch space. */
+void op_matmul_activation_backward(Device *device, const Matmul *matmul,
+                                   const ActivationBackward *activation);
 
 static inline void device_close(Device *device) {
     device->backend->close(device);

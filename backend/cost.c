@@ -41,8 +41,9 @@ static double bytes_of(const void *matrix, DType type, int64_t rows, int64_t wid
 }
 
 static double cost_of_matmul(const DeviceRates *rates, const Matmul *op) {
-    const double flops = 2 * (double)op->m * (double)op->n * (double)op->k;
-    const double bytes = bytes_of(op->a, op->type, op->m + op->n, op->k) +
+    const int64_t depth = op->k + op->low_rank.rank;
+    const double flops = 2 * (double)op->m * (double)op->n * (double)depth;
+    const double bytes = bytes_of(op->a, op->type, op->m + op->n, depth) +
                          (1 + op->add) * bytes_of(op->c, op->out_type, op->m, op->n);
     return rates->op_seconds +
            fmax(flops / rates->matmul_flops[op->type], cost_of_bytes(rates, bytes));

@@ -32,3 +32,23 @@ void device_copy(Device *device, Stream stream, void *to, const void *from, int6
         bytes -= part;
     }
 }
+
+void op_matmul_activation(Device *device, const Matmul *matmul, const Activation *activation) {
+    ASSERT(matmul->c == activation->x);
+    const Backend *backend = device->backend;
+    if (backend->matmul_activation && backend->matmul_activation(device, matmul, activation))
+        return;
+    op_matmul(device, matmul);
+    op_activation(device, activation);
+}
+
+void op_matmul_activation_backward(Device *device, const Matmul *matmul,
+                                   const ActivationBackward *activation) {
+    ASSERT(matmul->c == activation->dy);
+    const Backend *backend = device->backend;
+    if (backend->matmul_activation_backward &&
+        backend->matmul_activation_backward(device, matmul, activation))
+        return;
+    op_matmul(device, matmul);
+    op_activation_backward(device, activation);
+}

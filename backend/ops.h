@@ -9,11 +9,18 @@
 #include "backend/dropout.h"
 #include "backend/dtype.h"
 
-/* c[m, n] = scale * a[m, k] b[k, n] + bias[n], with the old c added if `add`. cuBLASLt may round
- * the matmul's result to `out_type` before it adds either, as PyTorch's separate additions do.
+/* A second pair of operands for a matmul, as an adapter has. They are dense, of the matmul's type,
+ * and transposed where the first pair is. */
+typedef struct {
+    int64_t rank;      /* 0 for none */
+    const void *a, *b; /* [m, rank] and [rank, n] */
+} LowRank;
+
+/* c[m, n] = scale * (a[m, k] b[k, n] + low_rank.a low_rank.b) + bias[n], with the old c added if
+ * `add`. cuBLASLt may round to `out_type` before each addition, as PyTorch's separate ones do.
  *
  * With an 8-bit `type`, b is e4m3 and the only one transposed, c and the bias are fp16, and n, k
- * and the strides are multiples of FP8_MULTIPLE. */
+ * and the strides are multiples of FP8_MULTIPLE. There is then no low-rank term. */
 typedef struct {
     DType type;     /* of a and b */
     DType out_type; /* of c: `type` or fp32 */
@@ -25,7 +32,19 @@ typedef struct {
     const void *bias;                     /* optional; of `type`, whatever `out_type` is */
     float scale;
     bool add;
+    LowRank low_rank;
 } Matmul;
+
+/* The matmul that adds the low-rank term to the result of the rest. */
+SHARED_FN Matmul matmul_of_low_rank(Matmul op) {
+    op.k = op.low_rank.rank;
+    op.a = op.low_rank.a;
+    op.b = op.low_rank.b;
+    op.a_stride = op.b_stride = op.low_rank.rank = 0;
+    op.bias = NULL;
+    op.add = true;
+    return op;
+}
 
 SHARED_FN DType matmul_b_type(DType type) {
     return dtype_size(type) == 1 ? DTYPE_E4M3 : type;

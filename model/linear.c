@@ -82,11 +82,6 @@ LinearCall linear_call_after(const Pass *pass, const Linear *linear, const Linea
     return call;
 }
 
-void *linear_push_dx(const Pass *pass, const LinearCall *call) {
-    const bool reusable = call->x && call->x != call->x_activation.x;
-    return reusable ? call->x : pass_push(pass, call->rows, call->linear->in);
-}
-
 /* ---- Operands in 8 bits ---- */
 
 static void activate_while_quantizing(Quantize *op, const Activation *activation) {
@@ -140,14 +135,13 @@ void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
         op.a = call->x;
         op.b = weight_values(pass, linear);
     }
-    op_matmul(pass->device, &op);
+    Activation activation = call->activation;
+    activation.y = y;
+    if (call->activates && y)
+        op_matmul_activation(pass->device, &op, &activation);
+    else
+        op_matmul(pass->device, &op);
     pass->arena->top = mark;
-
-    if (call->activates && y) {
-        Activation activation = call->activation;
-        activation.y = y;
-        op_activation(pass->device, &activation);
-    }
 }
 
 /* ---- Backward ---- */
@@ -175,19 +169,26 @@ static void bias_backward(const Pass *pass, const LinearCall *call, const void *
     }
 }
 
+static ActivationBackward activation_backward_op(const Pass *pass, const LinearCall *call,
+                                                 void *dy) {
+    const Linear *linear = call->linear;
+    return (ActivationBackward){
+        .forward = call->activation,
+        .dy = dy,
+        .dx = call->activation.gated ? pass_push(pass, call->rows, linear->out) : dy,
+        .dbias = param_gradient(pass, linear_bias(linear))};
+}
+
 /* Takes dy back through the activation and the bias. */
 static OutputGradient epilogue_backward(const Pass *pass, const LinearCall *call, void *dy) {
-    const Linear *linear = call->linear;
-    void *dresult = call->activation.gated ? pass_push(pass, call->rows, linear->out) : dy;
-    if (call->activates)
-        op_activation_backward(pass->device, &(ActivationBackward){.forward = call->activation,
-                                                                   .dy = dy,
-                                                                   .dx = dresult,
-                                                                   .dbias = param_gradient(
-                                                                       pass, linear_bias(linear))});
-    else if (adds_bias(call))
+    if (call->activates) {
+        const ActivationBackward op = activation_backward_op(pass, call, dy);
+        op_activation_backward(pass->device, &op);
+        dy = op.dx;
+    } else if (adds_bias(call)) {
         bias_backward(pass, call, dy);
-    return (OutputGradient){.type = pass->model->type, .plain = dresult};
+    }
+    return (OutputGradient){.type = pass->model->type, .plain = dy};
 }
 
 /* The same in the one pass over dy that quantizes it. */
@@ -242,12 +243,15 @@ static void weight_backward(const Pass *pass, const LinearCall *call, OutputGrad
     }
 }
 
-void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients) {
+static OutputGradient output_gradient(const Pass *pass, const LinearCall *call, void *dy) {
+    return in_fp8(pass, call->linear) ? epilogue_backward_in_fp8(pass, call, dy)
+                                      : epilogue_backward(pass, call, dy);
+}
+
+/* Queues the gradient of the weight, and returns the matmul for dx. */
+static Matmul start_backward(const Pass *pass, const LinearCall *call, OutputGradient dy,
+                             LinearGradients gradients) {
     const Linear *linear = call->linear;
-    const bool fp8 = in_fp8(pass, linear);
-    const int64_t mark = pass->arena->top;
-    const OutputGradient dy = fp8 ? epilogue_backward_in_fp8(pass, call, gradients.dy)
-                                  : epilogue_backward(pass, call, gradients.dy);
     weight_backward(pass, call, dy, gradients.dweight_sum);
 
     Matmul dx = {.type = dy.type,
@@ -259,7 +263,7 @@ void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients g
                  .scale = linear->scale,
                  .c = gradients.dx,
                  .add = gradients.adds_to_dx};
-    if (fp8) {
+    if (in_fp8(pass, linear)) {
         dx.b = quantize_weight(pass, linear, true);
         dx.b_stride = transposed_width(linear->out);
         dx.b_transposed = true;
@@ -267,6 +271,39 @@ void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients g
     } else {
         dx.b = weight_values(pass, linear);
     }
+    return dx;
+}
+
+void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients) {
+    const int64_t mark = pass->arena->top;
+    const Matmul dx =
+        start_backward(pass, call, output_gradient(pass, call, gradients.dy), gradients);
     op_matmul(pass->device, &dx);
+    pass->arena->top = mark;
+}
+
+/* Room for the gradient of the call's input: the input's own place, if nothing else needs that. */
+static void *push_dx(const Pass *pass, const LinearCall *call) {
+    const bool reusable = call->x && call->x != call->x_activation.x;
+    return reusable ? call->x : pass_push(pass, call->rows, call->linear->in);
+}
+
+void linear_pair_backward(const Pass *pass, const LinearCall *first, const LinearCall *second,
+                          LinearGradients gradients) {
+    const int64_t mark = pass->arena->top;
+    const LinearGradients upper = {.dy = gradients.dy, .dx = push_dx(pass, second)};
+    if (in_fp8(pass, first->linear)) {
+        /* The activation's backward is part of the pass that quantizes its result. */
+        linear_backward(pass, second, upper);
+        gradients.dy = upper.dx;
+        linear_backward(pass, first, gradients);
+    } else {
+        const ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
+        Matmul dx = start_backward(pass, second, output_gradient(pass, second, upper.dy), upper);
+        op_matmul_activation_backward(pass->device, &dx, &activation);
+        dx = start_backward(pass, first, (OutputGradient){dx.type, .plain = activation.dx},
+                            gradients);
+        op_matmul(pass->device, &dx);
+    }
     pass->arena->top = mark;
 }

@@ -47,8 +47,10 @@ typedef struct {
 /* Writes dx, and the gradients of those of the layer's parameters that train. */
 void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients);
 
-/* Room for the gradient of the call's input: the input's own place, if nothing else needs that. */
-void *linear_push_dx(const Pass *pass, const LinearCall *call);
+/* The same for a layer that ends in an activation and the one after it, from linear_call_after.
+ * `dy` is that of the second layer, and `dx` that of the first, which may be `dy`. */
+void linear_pair_backward(const Pass *pass, const LinearCall *first, const LinearCall *second,
+                          LinearGradients gradients);
 
 /* For the op to which a layer defers its bias. */
 static inline Param linear_bias(const Linear *linear) {

@@ -33,34 +33,45 @@ static Tile load_operand(float **room, DType type, const void *matrix, int64_t s
         tile_load(tile_take(room, columns, rows), type, matrix, left * stride + top, stride));
 }
 
+/* OpenBLAS likes long runs of k, but 16-bit operands need room to be widened in. */
+static int64_t depth_of(const Matmul *op) {
+    return min64(op->type == DTYPE_F32 ? 1024 : 256, max64(op->k, op->low_rank.rank));
+}
+
+/* Writes or adds the op's a b to the block `c`, which is at (top, left) of the result. */
+static void multiply_into(Tile c, const Matmul *op, int64_t top, int64_t left, float *room) {
+    int64_t a_stride = stride_or(op->a_stride, op->a_transposed ? op->m : op->k);
+    int64_t b_stride = stride_or(op->b_stride, op->b_transposed ? op->k : op->n);
+    int64_t depth = depth_of(op);
+    for (int64_t done = 0; done < op->k; done += depth) {
+        int64_t k = min64(depth, op->k - done);
+        float *operands = room;
+        Tile a = load_operand(&operands, op->type, op->a, a_stride, op->a_transposed, top, done,
+                              c.rows, k);
+        Tile b = load_operand(&operands, matmul_b_type(op->type), op->b, b_stride, op->b_transposed,
+                              done, left, k, c.columns);
+        tile_multiply(c, op->scale, a, b, op->add || done > 0);
+    }
+}
+
 static void multiply_block(void *context, int64_t block, int thread) {
     const BlockedMatmul *blocked = context;
     const Matmul *op = blocked->op;
     int64_t across = ceil_div(op->n, blocked->width);
     int64_t top = block / across * blocked->height, left = block % across * blocked->width;
     int64_t m = min64(blocked->height, op->m - top), n = min64(blocked->width, op->n - left);
-    int64_t a_stride = stride_or(op->a_stride, op->a_transposed ? op->m : op->k);
-    int64_t b_stride = stride_or(op->b_stride, op->b_transposed ? op->k : op->n);
     int64_t c_stride = stride_or(op->c_stride, op->n), corner = top * c_stride + left;
 
-    /* OpenBLAS likes long runs of k, but 16-bit operands need room to be widened in. */
-    int64_t depth = min64(op->type == DTYPE_F32 ? 1024 : 256, op->k);
-    float *room = thread_floats(m * n + (m + n) * max64(depth, 1));
+    float *room = thread_floats(m * n + (m + n) * max64(depth_of(op), 1));
     Tile c = (op->add ? tile_load : tile_for)(tile_take(&room, m, n), op->out_type, op->c, corner,
                                               c_stride);
     if (op->k == 0 && !op->add)
         for (int64_t row = 0; row < m; row++)
             vector_fill(tile_row(c, row), 0, n);
 
-    for (int64_t done = 0; done < op->k; done += depth) {
-        int64_t k = min64(depth, op->k - done);
-        float *operands = room;
-        Tile a =
-            load_operand(&operands, op->type, op->a, a_stride, op->a_transposed, top, done, m, k);
-        Tile b = load_operand(&operands, matmul_b_type(op->type), op->b, b_stride, op->b_transposed,
-                              done, left, k, n);
-        tile_multiply(c, op->scale, a, b, op->add || done > 0);
-    }
+    const Matmul low_rank = matmul_of_low_rank(*op);
+    multiply_into(c, op, top, left, room);
+    multiply_into(c, &low_rank, top, left, room);
 
     const float *bias = view_floats(matmul_bias_type(op->type), op->bias, left, room, n);
     for (int64_t row = 0; bias && row < m; row++)

@@ -111,11 +111,10 @@ static void backward(const Unit *unit, const Pass *pass) {
     Saved s = push_saved(unit, pass);
 
     void *dlowered = pass_push(pass, rows, width);
-    void *dactivated = linear_push_dx(pass, &s.down);
     join_backward(pass, &s.output_join, dlowered);
-    linear_backward(pass, &s.down, (LinearGradients){.dy = dlowered, .dx = dactivated});
-    linear_backward(pass, &s.up,
-                    (LinearGradients){.dy = dactivated, .dx = pass->dhidden, .adds_to_dx = true});
+    linear_pair_backward(
+        pass, &s.up, &s.down,
+        (LinearGradients){.dy = dlowered, .dx = pass->dhidden, .adds_to_dx = true});
     pass->arena->top = s.feed_forward_mark;
 
     void *dprojected = pass_push(pass, rows, width);

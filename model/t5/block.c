@@ -219,9 +219,7 @@ static void *fork_backward(const Pass *pass, const Fork *fork, const void *dnorm
 /* Each branch finds the gradient of its result in `dbranch`, and leaves that of its input there. */
 
 static void feed_forward_backward(const Pass *pass, const Saved *s, void *dbranch) {
-    void *dactivated = linear_push_dx(pass, &s->down);
-    linear_backward(pass, &s->down, (LinearGradients){.dy = dbranch, .dx = dactivated});
-    linear_backward(pass, &s->up, (LinearGradients){.dy = dactivated, .dx = dbranch});
+    linear_pair_backward(pass, &s->up, &s->down, (LinearGradients){.dy = dbranch, .dx = dbranch});
 }
 
 static void cross_backward(const Pass *pass, const Block *block, const Saved *s, void *dbranch) {

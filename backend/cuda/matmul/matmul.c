@@ -259,10 +259,8 @@ static void fail_for_fp8(Device *device, const Matmul *op) {
                 format_count(op->m).text, format_count(op->n).text, format_count(op->k).text);
 }
 
-void cuda_matmul(Device *device, const Matmul *args) {
-    Matmul op = *args;
-    if (op.m == 0 || op.n == 0)
-        return;
+/* All of the op but its low-rank term. */
+static void multiply(Device *device, Matmul op) {
     op.a_stride = op.a_stride ? op.a_stride : op.a_transposed ? op.m : op.k;
     op.b_stride = op.b_stride ? op.b_stride : op.b_transposed ? op.k : op.n;
     op.c_stride = op.c_stride ? op.c_stride : op.n;
@@ -283,4 +281,12 @@ void cuda_matmul(Device *device, const Matmul *args) {
         fail_for_fp8(device, &op);
     warn_if_slow(cuda_of(device)->cublas, &op);
     matmul_plain(device, &op);
+}
+
+void cuda_matmul(Device *device, const Matmul *op) {
+    if (op->m == 0 || op->n == 0)
+        return;
+    multiply(device, *op);
+    if (op->low_rank.rank)
+        multiply(device, matmul_of_low_rank(*op));
 }

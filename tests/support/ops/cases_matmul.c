@@ -23,7 +23,11 @@ static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *o
                  .a_transposed = has(options, "a'"),
                  .b_transposed = has(options, "b'"),
                  .scale = has(options, "scale") ? 0.37f : 1,
-                 .add = has(options, "add")};
+                 .add = has(options, "add"),
+                 .low_rank.rank = has(options, "rank-48")  ? 48
+                                  : has(options, "rank-3") ? 3
+                                                           : 0};
+    int64_t rank = op.low_rank.rank;
     int64_t a_width = op.a_transposed ? m : k, b_width = op.b_transposed ? k : n;
     if (has(options, "strided")) {
         op.a_stride = padded(a_width);
@@ -37,7 +41,8 @@ static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *o
 
     /* That extra rounding is relative to the matmul's own result, which may be four standard
      * deviations from the final sum. */
-    bool rounds_twice = cut_short && op.out_type != DTYPE_F32 && (op.add || has(options, "bias"));
+    bool rounds_twice =
+        cut_short && op.out_type != DTYPE_F32 && (op.add || rank || has(options, "bias"));
     noise += rounds_twice ? 4 * roundoff(op.out_type) : 0;
     double whole_noise = rounds_twice && m * n >= 64
                              ? roundoff(op.out_type) + (double)k / 4 * roundoff(DTYPE_F32)
@@ -57,6 +62,10 @@ static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *o
         op.b = INPUT(test, "b", op.type, op.b_transposed ? n : k, b_width, .stride = op.b_stride,
                      .std = 1 / sqrtf((float)k + 1));
         op.bias = has(options, "bias") ? INPUT(test, "bias", op.type, 1, n) : NULL;
+        if (rank) {
+            op.low_rank.a = INPUT(test, "low-rank a", op.type, 1, m * rank);
+            op.low_rank.b = INPUT(test, "low-rank b", op.type, 1, n * rank, .std = 0.05f);
+        }
         op.c = op_test_operand(test,
                                (Operand){"c", op.out_type, m, n,
                                          op.add ? ROLE_UPDATED : ROLE_OUTPUT, .stride = op.c_stride,
@@ -83,7 +92,9 @@ void try_matmul(OpTest *test) {
                                           "a' strided scale",
                                           "a' b' bias strided add",
                                           "b' bias skewed",
-                                          "a' add skewed"};
+                                          "a' add skewed",
+                                          "b' rank-48 scale",
+                                          "a' rank-3 strided"};
     static const Sizes LARGE[] = {{300, 312, 312},   {1371, 768, 768}, {768, 1024, 2731},
                                   {513, 1024, 4096}, {35, 30522, 128}, {35, 128, 30522},
                                   {2, 1024, 12289}};

@@ -37,16 +37,22 @@ void reference_matmul(Device *device, const Matmul *op) {
     double *a = operand(op->type, op->a, op->m, op->k, op->a_stride, op->a_transposed);
     double *b =
         operand(matmul_b_type(op->type), op->b, op->n, op->k, op->b_stride, !op->b_transposed);
+    int64_t rank = op->low_rank.rank;
+    double *thin_a = operand(op->type, op->low_rank.a, op->m, rank, 0, op->a_transposed);
+    double *thin_b = operand(op->type, op->low_rank.b, op->n, rank, 0, !op->b_transposed);
     for (int64_t i = 0; i < op->m; i++)
         for (int64_t j = 0; j < op->n; j++) {
             int64_t at = i * (op->c_stride ? op->c_stride : op->n) + j;
-            double c = op->scale * dot(a + i * op->k, b + j * op->k, op->k);
+            double c = op->scale * (dot(a + i * op->k, b + j * op->k, op->k) +
+                                    dot(thin_a + i * rank, thin_b + j * rank, rank));
             c += op->bias ? reference_get(matmul_bias_type(op->type), op->bias, j) : 0;
             c += op->add ? reference_get(op->out_type, op->c, at) : 0;
             reference_put(op->out_type, op->c, at, c);
         }
     free(a);
     free(b);
+    free(thin_a);
+    free(thin_b);
 }
 
 /* One head of one sequence. */
