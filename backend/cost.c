@@ -85,8 +85,10 @@ static double cost_of_quantize(const DeviceRates *rates, const Quantize *op) {
  * arrays of queries, keys, values and outputs that are read or written. */
 static double attention_seconds(const DeviceRates *rates, const Attention *op, int matmuls,
                                 double score_flops, int tensors) {
-    const double scores = (op->causal ? 0.75 : 1) * op->heads * (double)op->q_rows *
-                          (double)op->k_rows / (double)max64(op->sequences, 1);
+    enum { TILE = 64 }; /* a query is scored against whole tiles of keys */
+    const double all_keys = (double)op->k_rows / (double)max64(op->sequences, 1);
+    const double keys = op->window ? fmin(all_keys, 2.0 * op->window + TILE) : all_keys;
+    const double scores = (op->causal ? 0.75 : 1) * op->heads * (double)op->q_rows * keys;
     const double compute = scores * (2.0 * matmuls * op->head_size / rates->matmul_flops[op->type] +
                                      score_flops * (op->bias ? 1.3 : 1) / rates->scalar_flops);
     const int64_t width = (int64_t)op->heads * op->head_size;

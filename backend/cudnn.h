@@ -4,7 +4,8 @@
  *         device->workspace = ...;              // cudnn_workspace(...).bytes of the largest op
  *
  * It draws dropout masks of its own, from the first row's key, the site and the batch's shape.
- * An op with a bias, a causal mask, a cache or unaligned rows still runs on our kernels. */
+ * An op with a bias, a causal mask, a sliding window, a cache or unaligned rows still runs on our
+ * kernels. */
 #pragma once
 
 #include "backend/backend.h"

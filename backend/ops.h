@@ -159,8 +159,8 @@ typedef struct {
 /* For each sequence and head, out = dropout(softmax(scale * q k' + bias)) v.
  *
  * Query i and key j of a sequence are at distance j - i - (keys - queries): the last query lines
- * up with the last key. Every sequence has at least one key, and when `causal` or with a bias no
- * more queries than keys. */
+ * up with the last key. Every sequence has at least one key, and when `causal`, with a window or
+ * with a bias no more queries than keys. */
 typedef struct {
     DType type;
     int32_t sequences, heads, head_size;
@@ -171,7 +171,8 @@ typedef struct {
     const void *q, *k, *v;          /* a row holds its heads side by side */
     int64_t q_stride, kv_stride;
     float scale;
-    bool causal; /* keys at a positive distance are hidden */
+    bool causal;    /* keys at a positive distance are hidden */
+    int32_t window; /* a sliding window: keys with |distance| > window are hidden; 0 for none */
     /* Optional, [2 longest_k - 1, heads]: distance d is in row d + longest_k - 1. */
     const float *bias;
     Dropout dropout; /* keyed by query row */

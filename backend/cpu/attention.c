@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     int64_t first; /* in the sequence */
     int64_t row;   /* in the batch */
+    int64_t key;   /* in the sequence: the first of those keys */
     Tile q, scores;
     float *room;
 } Band;
@@ -61,13 +62,36 @@ static Head head_load(const Attention *op, int32_t sequence, int32_t number) {
     return head;
 }
 
-static int64_t keys_seen(const Head *head, int64_t query) {
-    return head->op->causal ? query + 1 + head->keys - head->queries : head->keys;
+/* The key at distance 0 from a query. */
+static int64_t own_key(const Head *head, int64_t query) {
+    return query + head->keys - head->queries;
 }
 
-/* The row of the bias table for a query and its sequence's first key. */
-static int64_t first_distance(const Head *head, int64_t query) {
-    return head->op->longest_k - 1 - query - (head->keys - head->queries);
+static int64_t first_key_seen(const Head *head, int64_t query) {
+    return head->op->window ? max64(own_key(head, query) - head->op->window, 0) : 0;
+}
+
+static int64_t end_of_keys_seen(const Head *head, int64_t query) {
+    const Attention *op = head->op;
+    if (op->causal)
+        return own_key(head, query) + 1;
+    return op->window ? min64(own_key(head, query) + op->window + 1, head->keys) : head->keys;
+}
+
+static int64_t bias_row(const Head *head, int64_t query, int64_t key) {
+    return head->op->longest_k - 1 + key - own_key(head, query);
+}
+
+/* The rows of k, v or their gradients that go with the band's scores. */
+static Tile band_keys(const Band *band, Tile tile) {
+    tile.at = tile_row(tile, band->key);
+    return tile_top(tile, band->scores.columns);
+}
+
+/* Applies dropout to a row of the shape of the band's scores, for its query `i`. */
+static void band_dropout(const Head *head, const Band *band, int64_t i, float *row) {
+    vector_dropout_from(row, head->op->dropout, band->row + i, head->number, band->key,
+                        band->scores.columns);
 }
 
 static float *log_sum_of(const Head *head, int64_t row) {
@@ -76,19 +100,25 @@ static float *log_sum_of(const Head *head, int64_t row) {
 
 static Band band_score(const Head *head, int64_t first) {
     const Attention *op = head->op;
+    Band band = {.first = first,
+                 .row = head->first_query + first,
+                 .key = first_key_seen(head, first),
+                 .room = head->room};
     int64_t queries = min64(BAND, head->queries - first),
-            keys = keys_seen(head, first + queries - 1);
-    Band band = {.first = first, .row = head->first_query + first, .room = head->room};
+            keys = end_of_keys_seen(head, first + queries - 1) - band.key;
     band.q = tile_load(tile_take(&band.room, queries, op->head_size), op->type, op->q,
                        head_at(head, band.row, head->q_stride), head->q_stride);
     band.scores = tile_take(&band.room, queries, keys);
-    tile_multiply(band.scores, op->scale, band.q, tile_transposed(tile_top(head->k, keys)), false);
+    tile_multiply(band.scores, op->scale, band.q, tile_transposed(band_keys(&band, head->k)),
+                  false);
     for (int64_t i = 0; i < queries; i++) {
         float *scores = tile_row(band.scores, i);
-        int64_t seen = keys_seen(head, first + i);
+        int64_t begin = first_key_seen(head, first + i) - band.key,
+                end = end_of_keys_seen(head, first + i) - band.key;
         if (op->bias)
-            vector_add(scores, head->bias + first_distance(head, first + i), seen);
-        vector_fill(scores + seen, -INFINITY, keys - seen);
+            vector_add(scores, head->bias + bias_row(head, first + i, band.key), end);
+        vector_fill(scores, -INFINITY, begin);
+        vector_fill(scores + end, -INFINITY, keys - end);
     }
     return band;
 }
@@ -102,12 +132,12 @@ static void band_forward(const Head *head, Band band) {
         float sum = vector_sum(probs, keys);
         *log_sum_of(head, band.row + i) = most + logf(sum);
         vector_affine(probs, probs, 0, 1 / sum, keys);
-        vector_dropout(probs, op->dropout, band.row + i, head->number, keys);
+        band_dropout(head, &band, i, probs);
     }
     int64_t at = head_at(head, band.row, head->out_stride);
     Tile out = tile_for(tile_take(&band.room, queries, op->head_size), op->type, op->out, at,
                         head->out_stride);
-    tile_multiply(out, 1, band.scores, tile_top(head->v, keys), false);
+    tile_multiply(out, 1, band.scores, band_keys(&band, head->v), false);
     tile_store(out, op->type, op->out, at, head->out_stride);
 }
 
@@ -134,25 +164,26 @@ static void band_backward(const AttentionBackward *op, const Head *head, Band ba
     Tile dout = tile_load(tile_take(&band.room, queries, size), forward->type, op->dout,
                           head_at(head, band.row, head->out_stride), head->out_stride);
     Tile dscores = tile_take(&band.room, queries, keys);
-    tile_multiply(dscores, 1, dout, tile_transposed(tile_top(head->v, keys)), false);
+    tile_multiply(dscores, 1, dout, tile_transposed(band_keys(&band, head->v)), false);
 
     for (int64_t i = 0; i < queries; i++) {
         float *probs = tile_row(band.scores, i), *d = tile_row(dscores, i);
         vector_exp(probs, probs, -*log_sum_of(head, band.row + i), keys);
-        vector_dropout(d, forward->dropout, band.row + i, head->number, keys);
+        band_dropout(head, &band, i, d);
         vector_affine(d, d, -vector_dot(d, probs, keys), 1, keys);
         vector_multiply(d, probs, keys);
-        vector_dropout(probs, forward->dropout, band.row + i, head->number, keys);
+        band_dropout(head, &band, i, probs);
         if (forward->bias)
-            vector_add(sums.dbias + first_distance(head, band.first + i), d, keys);
+            vector_add(sums.dbias + bias_row(head, band.first + i, band.key), d, keys);
     }
 
-    tile_multiply(tile_top(sums.dv, keys), 1, tile_transposed(band.scores), dout, true);
-    tile_multiply(tile_top(sums.dk, keys), forward->scale, tile_transposed(dscores), band.q, true);
+    tile_multiply(band_keys(&band, sums.dv), 1, tile_transposed(band.scores), dout, true);
+    tile_multiply(band_keys(&band, sums.dk), forward->scale, tile_transposed(dscores), band.q,
+                  true);
     int64_t at = head_at(head, band.row, head->q_stride);
     Tile dq =
         tile_for(tile_take(&band.room, queries, size), forward->type, op->dq, at, head->q_stride);
-    tile_multiply(dq, forward->scale, dscores, tile_top(head->k, keys), false);
+    tile_multiply(dq, forward->scale, dscores, band_keys(&band, head->k), false);
     tile_store(dq, forward->type, op->dq, at, head->q_stride);
 }
 

@@ -87,13 +87,16 @@ VECTORISED_FLOAT(vector_max, (const float *x, int64_t count), (x, count)) {
     return (FloatBits){.bits = ordered((uint32_t)most)}.value;
 }
 
-VECTORISED(vector_dropout, (float *x, Dropout dropout, int64_t row, int32_t head, int64_t count),
-           (x, dropout, row, head, count)) {
+VECTORISED(vector_dropout_from,
+           (float *x, Dropout dropout, int64_t row, int32_t head, int64_t first, int64_t count),
+           (x, dropout, row, head, first, count)) {
     if (dropout.rate == 0)
         return;
     uint32_t word = dropout_row(dropout, row, (uint32_t)head);
     uint32_t threshold = dropout_threshold(dropout);
     float gain = dropout_gain(dropout);
-    for (int32_t i = 0; i < (int32_t)count; i++)
-        x[i] = pick(dropout_keeps(word, dropout_column((uint32_t)i), threshold), x[i] * gain, 0);
+    for (int32_t i = 0; i < (int32_t)count; i++) {
+        uint32_t column_word = dropout_column((uint32_t)first + (uint32_t)i);
+        x[i] = pick(dropout_keeps(word, column_word, threshold), x[i] * gain, 0);
+    }
 }

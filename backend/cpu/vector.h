@@ -55,5 +55,11 @@ float vector_sum(const float *x, int64_t count);
 float vector_dot(const float *x, const float *y, int64_t count);
 float vector_max(const float *x, int64_t count); /* NaN may or may not win */
 
-/* Drops and rescales the first `count` columns of a row. */
-void vector_dropout(float *x, Dropout dropout, int64_t row, int32_t head, int64_t count);
+/* Drops and rescales `count` columns of a row, of which x[0] is column `first`. */
+void vector_dropout_from(float *x, Dropout dropout, int64_t row, int32_t head, int64_t first,
+                         int64_t count);
+
+static inline void vector_dropout(float *x, Dropout dropout, int64_t row, int32_t head,
+                                  int64_t count) {
+    vector_dropout_from(x, dropout, row, head, 0, count);
+}

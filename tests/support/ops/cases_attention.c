@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/ops/cases.h"
@@ -119,6 +120,12 @@ static void backward(OpTest *test, const Attention *forward, const char *options
     op_attention_backward(test->device, &op);
 }
 
+/* The option "window=N" gives a sliding window. */
+static int32_t window_of(const char *options) {
+    const char *at = strstr(options, "window=");
+    return at ? (int32_t)strtol(at + strlen("window="), NULL, 10) : 0;
+}
+
 static void attention_case(OpTest *test, DType type, int32_t head_size, const Batch *batch,
                            const char *options) {
     int64_t width = (int64_t)batch->heads * head_size, gap = has(options, "gaps")       ? 8
@@ -135,7 +142,8 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
                                      width +
                                  gap,
                     .scale = (has(options, "sharp") ? 1.5f : 1) / sqrtf((float)head_size),
-                    .causal = has(options, "causal")};
+                    .causal = has(options, "causal"),
+                    .window = window_of(options)};
     Layout layout = lay_out(batch, has(options, "cache"), &op);
     if (has(options, "roomy"))
         op.longest_k += 37;
@@ -206,19 +214,27 @@ void try_attention(OpTest *test, DType type) {
         {&EDGES, "qkv bias dropout roomy"},
         {&EDGES, "qkv causal bias"},
         {&EDGES, "qkv causal dropout"},
+        {&EDGES, "qkv window=1"},
+        {&EDGES, "qkv bias dropout window=20"},
+        {&TWO_TILES, "qkv dropout window=9"},
         {&TWO_TILES, "qkv causal bias dropout"},
         {&FEWER, "kv"},
         {&FEWER, "kv causal bias dropout"},
+        {&FEWER, "kv causal window=3"},
         {&MORE, "kv dropout"},
         {&DECODING, "cache kv"},
         {&DECODING, "cache causal bias roomy"},
+        {&DECODING, "cache kv window=50"},
         {&MIXED, "sharp"},
+        {&MIXED, "qkv dropout window=64"},
+        {&MIXED, "qkv bias window=150"},
         {&MIXED, "qkv dropout"},
         {&MIXED, "qkv bias dropout"},
         {&MIXED, "qkv causal bias dropout"},
         {&ALONE, "qkv bias"},
         {&FAR_FEWER, "kv dropout"},
         {&FAR_FEWER, "causal bias"},
+        {&FAR_FEWER, "kv dropout window=30"},
         {&FAR_MORE, "kv dropout"},
     };
     static const int32_t HEAD_SIZES[] = {8, 26, 32, 64, 128};
@@ -254,6 +270,7 @@ void try_cudnn_attention(OpTest *test, bool deterministic) {
     attention_case(test, DTYPE_F16, 26, &SHORT, "packed qkv");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv bias");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv causal");
+    attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv window=5");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv skewed");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed odd-gaps");
     attention_case(test, DTYPE_F16, 64, &NONE, "packed qkv");

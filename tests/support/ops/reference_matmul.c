@@ -108,6 +108,12 @@ static int64_t distance(const Pair *pair, int64_t i, int64_t j) {
     return j - i - (pair->keys - pair->queries);
 }
 
+static bool is_hidden(const Pair *pair, int64_t i, int64_t j) {
+    const Attention *op = pair->op;
+    int64_t d = distance(pair, i, j);
+    return (op->causal && d > 0) || (op->window && (d > op->window || -d > op->window));
+}
+
 static int64_t bias_index(const Pair *pair, int64_t i, int64_t j) {
     return (distance(pair, i, j) + pair->op->longest_k - 1) * pair->op->heads + pair->head;
 }
@@ -132,7 +138,7 @@ static double softmax(Pair *pair, int64_t i) {
     for (int64_t j = 0; j < pair->keys; j++) {
         double score = op->scale * dot(pair->q + i * size, pair->k + j * size, size);
         score += op->bias ? op->bias[bias_index(pair, i, j)] : 0;
-        sum += pair->probabilities[j] = op->causal && distance(pair, i, j) > 0 ? 0 : exp(score);
+        sum += pair->probabilities[j] = is_hidden(pair, i, j) ? 0 : exp(score);
     }
     for (int64_t j = 0; j < pair->keys; j++)
         pair->probabilities[j] /= sum;
