@@ -6,7 +6,7 @@
 typedef struct Family Family; /* in model/family.h */
 
 typedef enum { NORM_LAYER, NORM_RMS } NormKind;
-typedef enum { POSITIONS_LEARNED, POSITIONS_RELATIVE_BIAS } PositionKind;
+typedef enum { POSITIONS_LEARNED, POSITIONS_RELATIVE_BIAS, POSITIONS_ROTARY } PositionKind;
 
 /* What code outside a family's folder may ask about a model. Each is stated by the family, and none
  * follows from another. */
@@ -20,9 +20,29 @@ typedef struct {
     bool qa_dropout; /* there is a dropout before the question answering head */
 } ModelTraits;
 
+/* The layer with which a head starts: see model/heads/transform.h. Names come without ".weight". */
+typedef struct {
+    const char *dense;
+    const char *norm; /* NULL for none */
+    ActivationKind activation;
+} TransformTraits;
+
+/* How an encoder has the heads that all encoders share. */
+typedef struct {
+    TransformTraits class_transform, masked_transform;
+    TransformTraits token_transform; /* also for question answering; most have none */
+    const char *class_out, *qa_out;
+    const char *vocabulary_bias;  /* NULL for none */
+    bool drops_pooled;            /* there is a dropout before the classification head */
+    bool pools_mean;              /* that head reads the mean of the tokens, and not the first */
+    float transform_std, out_std; /* of their random start */
+} HeadTraits;
+
 typedef struct {
     float hidden;
+    float embedding; /* for a family that sets it apart from `hidden` */
     float attention;
+    float pooled;     /* before the classification head */
     float classifier; /* in the classification head */
     float token;      /* before the token classification head */
     float span;       /* before the question answering head, which predicts a span of the text */
@@ -31,6 +51,7 @@ typedef struct {
 typedef struct {
     const Family *family;
     ModelTraits traits; /* the family's, which its config may change */
+    HeadTraits head;    /* likewise */
     int32_t vocabulary;
     int32_t width;           /* of the residual stream */
     int32_t embedding_width; /* the same, unless the embeddings are projected to `width` */
@@ -39,8 +60,9 @@ typedef struct {
     int32_t layers, decoder_layers;
     ActivationKind activation;
     bool gated;
-    float epsilon;    /* of the norms */
-    float init_scale; /* BERT's initializer_range; T5's initializer_factor */
+    float epsilon;     /* of the norms */
+    float init_scale;  /* BERT's initializer_range; T5's initializer_factor */
+    float init_cutoff; /* if not 0, no random weight is more standard deviations than this from 0 */
     DropoutRates dropout;
     int32_t pad_id, end_id, decoder_start_id; /* -1 where the model has none */
     bool tied_output;                         /* the word table also makes the logits */
@@ -65,6 +87,11 @@ static inline int64_t attention_width(const Architecture *architecture) {
 }
 
 static inline void architecture_set_dropout(Architecture *architecture, float rate) {
-    architecture->dropout =
-        (DropoutRates){rate, rate, rate, rate, architecture->traits.qa_dropout ? rate : 0};
+    architecture->dropout = (DropoutRates){.hidden = rate,
+                                           .embedding = rate,
+                                           .attention = rate,
+                                           .pooled = rate,
+                                           .classifier = rate,
+                                           .token = rate,
+                                           .span = architecture->traits.qa_dropout ? rate : 0};
 }

@@ -38,6 +38,7 @@ typedef struct {
     BatchShape shape;
     Tokens source, target;
     Lookup positions, types;
+    const float *frequencies;  /* of rotary positions, in a layout that the family chooses */
     Lookup picked;             /* the rows that the head reads: masked ones, or each first one */
     const uint64_t *head_keys; /* classification, [sequences] */
     const int32_t *labels;     /* classes, target ids, or [sequences, 2] spans */

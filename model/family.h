@@ -22,19 +22,6 @@ typedef struct {
     const char *const *ignored; /* endings of what PyTorch saves beside the weights */
 } TensorNames;
 
-/* How the family has the classification head. */
-typedef struct {
-    const char *dense, *out;
-    ActivationKind activation;
-    bool drops_input;
-} ClassHeadTraits;
-
-/* How the family has the head for masked language modelling. */
-typedef struct {
-    const char *dense, *norm, *bias;
-    bool always_gelu; /* whatever activation the layers use */
-} MaskedHeadTraits;
-
 /* Takes one entry of a run's fingerprint. Its name and text become part of the checkpoint format,
  * and the name must be a literal. */
 typedef void FingerprintFn(void *context, const char *name, const char *text);
@@ -47,11 +34,10 @@ struct Family {
 
     /* The head that is pretrained with the body, in which case the model takes no other. */
     const HeadKind *pretrained_head;
-    ClassHeadTraits class_head;
-    MaskedHeadTraits masked_head;
+    HeadTraits head; /* otherwise; read_config fills in the standard deviations */
 
-    /* Fills the architecture, whose family and traits are set already, with Hugging Face's default
-     * for each key that is absent. */
+    /* Fills the architecture, whose family, traits and head are set already, with Hugging Face's
+     * default for each key that is absent. */
     void (*read_config)(ConfigReader *reader, Architecture *architecture);
     /* Optional. Whether a config that has no model_type is one of this family's. */
     bool (*owns_untyped_config)(const Json *config);

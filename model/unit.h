@@ -58,6 +58,7 @@ struct Unit {
     int layer;     /* counts the model's repeated blocks from 0; -1 for any other unit */
     void *layout;  /* where its parameters lie; each kind of unit has its own type */
     bool writes_shared;
+    bool ends_residual; /* its output has the model's type, as an encoder's head expects */
 
     /* The size of its output, and of that output's gradient. The head's output is what evaluation
      * reads, and is not written in training. */

@@ -73,7 +73,7 @@ static void after_forward(void *context, int index, const Pass *pass) {
         check_span(watch, finding_of(index, check, 0), pass, span_checked(model, unit, check),
                    model->type, weights[check]);
 
-    const DType type = model_residual_type(model);
+    const DType type = unit->ends_residual ? model->type : model_residual_type(model);
     if (pass->output)
         check_array(watch, finding_of(index, CHECK_OUTPUT, 0), pass, type, pass->output,
                     unit->output_bytes(model, &pass->batch->shape) / dtype_size(type));

@@ -17,7 +17,8 @@ typedef struct {
     void (*read_sizes)(ConfigReader *reader, Architecture *architecture);
     const char *heads_key;
     int32_t default_vocabulary;
-    bool positions_follow_padding; /* as in RoBERTa, they start after the padding token's id */
+    bool positions_follow_padding;   /* as in RoBERTa, they start after the padding token's id */
+    bool masked_head_follows_layers; /* it has their activation, whatever the family's table says */
 } BertVariant;
 
 static inline const BertVariant *bert_variant(const Architecture *architecture) {

@@ -58,6 +58,10 @@ void bert_read_config(ConfigReader *r, Architecture *a) {
     a->tied_output = hf_bool(r, "tie_word_embeddings", true);
     a->label_count = hf_label_count(r);
     a->regression = a->label_count == 1;
+    a->dropout.pooled = a->dropout.classifier;
+    a->head.transform_std = a->head.out_std = a->init_scale;
+    if (variant->masked_head_follows_layers)
+        a->head.masked_transform.activation = a->activation;
 
     if (a->max_length < 1)
         hf_refuse(r, "max_position_embeddings", "must be more than pad_token_id + 1");

@@ -107,13 +107,16 @@ const Family FAMILY_BERT = {
     .class_stem = "Bert",
     TRAITS(false),
     NAMES("bert", "cls.predictions.decoder"),
-    .class_head = {"bert.pooler.dense", "classifier", ACTIVATION_TANH, .drops_input = false},
-    .masked_head = {"cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm",
-                    "cls.predictions", .always_gelu = false},
+    .head = {.class_transform = {"bert.pooler.dense", .activation = ACTIVATION_TANH},
+             .masked_transform = {"cls.predictions.transform.dense",
+                                  "cls.predictions.transform.LayerNorm"},
+             .class_out = "classifier",
+             .qa_out = "qa_outputs",
+             .vocabulary_bias = "cls.predictions"},
     HOOKS,
     .owns_untyped_config = bert_owns_untyped_config,
     .variant = &(const BertVariant){&BERT_LAYER, bert_read_sizes, "num_attention_heads", 30522,
-                                    .positions_follow_padding = false},
+                                    .masked_head_follows_layers = true},
 };
 
 const Family FAMILY_DISTILBERT = {
@@ -121,11 +124,14 @@ const Family FAMILY_DISTILBERT = {
     .class_stem = "DistilBert",
     TRAITS(true),
     NAMES("distilbert", "vocab_projector"),
-    .class_head = {"pre_classifier", "classifier", ACTIVATION_RELU, .drops_input = false},
-    .masked_head = {"vocab_transform", "vocab_layer_norm", "vocab_projector", .always_gelu = false},
+    .head = {.class_transform = {"pre_classifier", .activation = ACTIVATION_RELU},
+             .masked_transform = {"vocab_transform", "vocab_layer_norm"},
+             .class_out = "classifier",
+             .qa_out = "qa_outputs",
+             .vocabulary_bias = "vocab_projector"},
     HOOKS,
     .variant = &(const BertVariant){&DISTILBERT_LAYER, distilbert_read_sizes, "n_heads", 30522,
-                                    .positions_follow_padding = false},
+                                    .masked_head_follows_layers = true},
 };
 
 const Family FAMILY_ELECTRA = {
@@ -133,22 +139,31 @@ const Family FAMILY_ELECTRA = {
     .class_stem = "Electra",
     TRAITS(false),
     NAMES("electra", "generator_lm_head"),
-    .class_head = {"classifier.dense", "classifier.out_proj", ACTIVATION_GELU, .drops_input = true},
-    .masked_head = {"generator_predictions.dense", "generator_predictions.LayerNorm",
-                    "generator_lm_head", .always_gelu = true},
+    .head = {.class_transform = {"classifier.dense", .activation = ACTIVATION_GELU},
+             .masked_transform = {"generator_predictions.dense", "generator_predictions.LayerNorm",
+                                  ACTIVATION_GELU},
+             .class_out = "classifier.out_proj",
+             .qa_out = "qa_outputs",
+             .vocabulary_bias = "generator_lm_head",
+             .drops_pooled = true},
     HOOKS,
     .variant = &(const BertVariant){&BERT_LAYER, electra_read_sizes, "num_attention_heads", 30522,
                                     .positions_follow_padding = false},
 };
 
-#define LIKE_ROBERTA(vocabulary)                                                                \
-    TRAITS(false), NAMES("roberta", "lm_head.decoder"),                                         \
-        .class_head = {"classifier.dense", "classifier.out_proj", ACTIVATION_TANH,              \
-                       .drops_input = true},                                                    \
-        .masked_head = {"lm_head.dense", "lm_head.layer_norm", "lm_head", .always_gelu = true}, \
-        HOOKS, .variant = &(const BertVariant) {                                                \
-        &BERT_LAYER, bert_read_sizes, "num_attention_heads", (vocabulary),                      \
-            .positions_follow_padding = true                                                    \
+#define ROBERTA_HEAD                                                                       \
+    .head = {.class_transform = {"classifier.dense", .activation = ACTIVATION_TANH},       \
+             .masked_transform = {"lm_head.dense", "lm_head.layer_norm", ACTIVATION_GELU}, \
+             .class_out = "classifier.out_proj",                                           \
+             .qa_out = "qa_outputs",                                                       \
+             .vocabulary_bias = "lm_head",                                                 \
+             .drops_pooled = true}
+
+#define LIKE_ROBERTA(vocabulary)                                             \
+    TRAITS(false), NAMES("roberta", "lm_head.decoder"), ROBERTA_HEAD, HOOKS, \
+        .variant = &(const BertVariant) {                                    \
+        &BERT_LAYER, bert_read_sizes, "num_attention_heads", (vocabulary),   \
+            .positions_follow_padding = true                                 \
     }
 
 const Family FAMILY_ROBERTA = {"roberta", "Roberta", LIKE_ROBERTA(50265)};

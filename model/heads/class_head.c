@@ -1,55 +1,71 @@
-/* The head for classification, regression and reranking, which reads each sequence's first token:
+/* The head for classification, regression and reranking:
  *
- *     logits = out(dropout(f(dense(dropout(first)))))
+ *     logits = out(transform(dropout(pooled)))
  *
- * The family decides f, and whether the inner dropout is there. */
+ * `pooled` is a sequence's first token or the mean of all its tokens. The architecture's HeadTraits
+ * say which, and whether the dropout is there. */
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/heads/transform.h"
 #include "model/hf/config.h"
-#include "model/linear.h"
 
 typedef struct {
-    Linear dense, out;
+    Transform transform;
+    Linear out;
 } Head;
 
 typedef struct {
-    Dropout input_dropout;
-    LinearCall dense, out;
+    void *pooled;
+    Dropout pooled_dropout;
+    TransformCall transform;
+    LinearCall out;
     float *logits;
     void *dlogits; /* NULL in evaluation */
 } Saved;
 
-enum { SITE_INPUT, SITE_FEATURES };
+enum { SITE_POOLED, SITE_FEATURES };
 
 static Saved push_saved(const Unit *unit, const Pass *pass) {
     const Head *head = unit->layout;
     const Architecture *a = &pass->model->architecture;
-    const ClassHeadTraits *traits = &a->family->class_head;
     const uint64_t *keys = pass->batch->head_keys;
     int64_t rows = pass->batch->shape.sequences;
-    float rate = a->dropout.classifier;
 
     Saved s;
-    s.input_dropout = unit_dropout(unit, pass, SITE_INPUT, keys, traits->drops_input ? rate : 0);
-    s.dense = linear_call(pass, &head->dense, rows, pass_push(pass, rows, a->width));
-    linear_add_activation(
-        pass, &s.dense,
-        (Activation){.kind = traits->activation,
-                     .dropout = unit_dropout(unit, pass, SITE_FEATURES, keys, rate)});
-    s.out = linear_call(pass, &head->out, rows, pass_push(pass, rows, a->width));
+    s.pooled = pass_push(pass, rows, a->width);
+    s.pooled_dropout =
+        unit_dropout(unit, pass, SITE_POOLED, keys, a->head.drops_pooled ? a->dropout.pooled : 0);
+    s.transform =
+        transform_call(pass, &head->transform, rows, s.pooled,
+                       unit_dropout(unit, pass, SITE_FEATURES, keys, a->dropout.classifier));
+    s.out = linear_call(pass, &head->out, rows, s.transform.y);
     s.logits = pass->training ? pass_push_floats(pass, rows, head->out.out) : pass->output;
     s.dlogits = pass->training ? pass_push(pass, rows, head->out.out) : NULL;
     return s;
 }
 
+static Pool mean_of_tokens(const Pass *pass, void *pooled) {
+    return (Pool){.type = pass->model->type,
+                  .y_type = pass->model->type,
+                  .sequences = pass->batch->shape.sequences,
+                  .width = pass->model->architecture.width,
+                  .begin = pass->batch->source.offsets,
+                  .end = pass->batch->source.offsets + 1,
+                  .x = pass->input,
+                  .y = pooled};
+}
+
 static void forward(const Unit *unit, const Pass *pass) {
     Saved s = push_saved(unit, pass);
-    int64_t rows = s.dense.rows, width = s.dense.linear->in;
-    void *first = s.dense.x;
-    pick_rows(pass, pass->batch->picked, rows, width, pass->input, first);
-    dropout_apply(pass, s.input_dropout, pass->model->type, rows, width, first, first);
-    linear_forward(pass, &s.dense, s.out.x);
+    const Pool mean = mean_of_tokens(pass, s.pooled);
+    int64_t rows = mean.sequences, width = mean.width;
+    if (pass->model->architecture.head.pools_mean)
+        op_pool(pass->device, &mean);
+    else
+        pick_rows(pass, pass->batch->picked, rows, width, pass->input, s.pooled);
+    dropout_apply(pass, s.pooled_dropout, pass->model->type, rows, width, s.pooled, s.pooled);
+    transform_forward(pass, &s.transform);
     linear_forward(pass, &s.out, s.logits);
 }
 
@@ -89,12 +105,18 @@ static void loss(const Unit *unit, const Pass *pass) {
 static void backward(const Unit *unit, const Pass *pass) {
     const Batch *batch = pass->batch;
     Saved s = push_saved(unit, pass);
-    int64_t rows = s.dense.rows, width = s.dense.linear->in;
-    void *dfeatures = s.out.x, *dfirst = s.dense.x;
-    linear_backward(pass, &s.out, (LinearGradients){.dy = s.dlogits, .dx = dfeatures});
-    linear_backward(pass, &s.dense, (LinearGradients){.dy = dfeatures, .dx = dfirst});
-    dropout_apply(pass, s.input_dropout, pass->model->type, rows, width, dfirst, dfirst);
-    pick_rows_backward(pass, batch->picked, rows, width, dfirst, batch->source.rows, pass->dhidden);
+    const Pool mean = mean_of_tokens(pass, s.pooled);
+    int64_t rows = mean.sequences, width = mean.width;
+    void *dpooled = s.pooled;
+    linear_backward(pass, &s.out, (LinearGradients){.dy = s.dlogits, .dx = s.transform.y});
+    transform_backward(pass, &s.transform, dpooled);
+    dropout_apply(pass, s.pooled_dropout, pass->model->type, rows, width, dpooled, dpooled);
+    if (pass->model->architecture.head.pools_mean)
+        op_pool_backward(pass->device,
+                         &(PoolBackward){mean, batch->source.offsets, dpooled, pass->dhidden});
+    else
+        pick_rows_backward(pass, batch->picked, rows, width, dpooled, batch->source.rows,
+                           pass->dhidden);
 }
 
 static int64_t output_bytes(const Model *model, const BatchShape *shape) {
@@ -103,10 +125,10 @@ static int64_t output_bytes(const Model *model, const BatchShape *shape) {
 
 static Unit build(Builder *builder) {
     const Architecture *a = builder->architecture;
-    const ClassHeadTraits *names = &a->family->class_head;
     Head *head = NEW(Head, 1);
-    head->dense = builder_linear(builder, names->dense, a->width, a->width, a->init_scale);
-    head->out = builder_output_linear(builder, names->out, a->width, a->label_count, a->init_scale);
+    head->transform = transform_build(builder, &a->head.class_transform, a->width);
+    head->out = builder_output_linear(builder, a->head.class_out, a->width, a->label_count,
+                                      a->head.out_std);
     return (Unit){.name = "classification head",
                   .layer = -1,
                   .layout = head,

@@ -39,7 +39,7 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
             linear_add_activation(pass, &s.dense[i], (Activation){.kind = module->activation});
         s.features[i + 1] = pass_push(pass, rows, module->out);
     }
-    s.pool = (Pool){.type = model_residual_type(pass->model),
+    s.pool = (Pool){.type = pass->model->type,
                     .y_type = s.dense_count > 0 ? pass->model->type : DTYPE_F32,
                     .sequences = rows,
                     .width = a->width,

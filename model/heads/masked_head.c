@@ -1,57 +1,41 @@
 /* The head for masked language modelling. It runs on the masked positions alone:
  *
- *     logits = norm(f(dense(masked))) words' + bias
+ *     logits = transform(masked) words' + bias
  */
 #include "base/alloc.h"
+#include "model/heads/transform.h"
 #include "model/heads/vocabulary.h"
 
 typedef struct {
-    Linear dense;
-    Norm norm;
+    Transform transform;
     Linear logits;
 } Head;
 
-typedef struct {
-    LinearCall dense;
-    NormInput activated;
-    void *normed; /* the loss replaces it with its gradient */
-} Saved;
-
-static Saved push_saved(const Head *head, const Pass *pass) {
-    const Architecture *a = &pass->model->architecture;
-    int64_t rows = pass->batch->shape.target_tokens, width = head->dense.out;
-    ActivationKind kind = a->family->masked_head.always_gelu ? ACTIVATION_GELU : a->activation;
-
-    Saved s;
-    s.dense = linear_call(pass, &head->dense, rows, pass_push(pass, rows, a->width));
-    linear_add_activation(pass, &s.dense, (Activation){.kind = kind});
-    s.activated = norm_push_input(pass, pass->model->type, rows, width);
-    s.normed = pass_push(pass, rows, width);
-    return s;
+static TransformCall push_saved(const Head *head, const Pass *pass) {
+    const int64_t rows = pass->batch->shape.target_tokens;
+    void *masked = pass_push(pass, rows, head->transform.dense.in);
+    return transform_call(pass, &head->transform, rows, masked, (Dropout){0});
 }
 
 static void forward(const Unit *unit, const Pass *pass) {
-    const Head *head = unit->layout;
-    Saved s = push_saved(head, pass);
-    pick_rows(pass, pass->batch->picked, s.dense.rows, head->dense.in, pass->input, s.dense.x);
-    linear_forward(pass, &s.dense, s.activated.x);
-    norm_forward(pass, &head->norm, &s.activated, s.normed);
+    const TransformCall s = push_saved(unit->layout, pass);
+    pick_rows(pass, pass->batch->picked, s.dense.rows, s.dense.linear->in, pass->input, s.dense.x);
+    transform_forward(pass, &s);
 }
 
+/* In training it replaces the transform's output with that output's gradient. */
 static void loss(const Unit *unit, const Pass *pass) {
     const Head *head = unit->layout;
-    Saved s = push_saved(head, pass);
-    vocabulary_loss(pass, &head->logits, s.dense.rows, s.normed, pass->output);
+    const TransformCall s = push_saved(head, pass);
+    vocabulary_loss(pass, &head->logits, s.dense.rows, s.y, pass->output);
 }
 
 static void backward(const Unit *unit, const Pass *pass) {
-    const Head *head = unit->layout;
     const Batch *batch = pass->batch;
-    Saved s = push_saved(head, pass);
-    void *dx = s.normed, *dmasked = s.dense.x;
-    norm_backward(pass, &head->norm, &s.activated, dx, dx);
-    linear_backward(pass, &s.dense, (LinearGradients){.dy = dx, .dx = dmasked});
-    pick_rows_backward(pass, batch->picked, s.dense.rows, head->dense.in, dmasked,
+    const TransformCall s = push_saved(unit->layout, pass);
+    void *dmasked = s.dense.x;
+    transform_backward(pass, &s, dmasked);
+    pick_rows_backward(pass, batch->picked, s.dense.rows, s.dense.linear->in, dmasked,
                        batch->source.rows, pass->dhidden);
 }
 
@@ -61,14 +45,12 @@ static int64_t output_bytes(const Model *model, const BatchShape *shape) {
 
 static Unit build(Builder *builder) {
     const Architecture *a = builder->architecture;
-    const MaskedHeadTraits *names = &a->family->masked_head;
+    const char *bias = a->head.vocabulary_bias;
     Head *head = NEW(Head, 1);
-    head->dense =
-        builder_linear(builder, names->dense, a->width, a->embedding_width, a->init_scale);
-    head->norm = builder_norm(builder, names->norm, a->embedding_width, 1);
+    head->transform = transform_build(builder, &a->head.masked_transform, a->embedding_width);
     const EmbeddingTable words = builder_words(builder, a->family->names.words);
-    head->logits =
-        builder_logits(builder, words, builder_bias(builder, names->bias, a->vocabulary));
+    head->logits = builder_logits(builder, words,
+                                  bias ? builder_bias(builder, bias, a->vocabulary) : (Param){0});
     return (Unit){.name = "masked-word head",
                   .layer = -1,
                   .layout = head,

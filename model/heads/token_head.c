@@ -1,19 +1,22 @@
-/* The heads that are one linear layer on every token. That for extractive question answering has a
- * logit for the answer's start and one for its end, and that for token classification has one for
- * each class. */
+/* The heads that end in a linear layer on every token, after a transform or else a dropout. That
+ * for extractive question answering has a logit for the answer's start and one for its end, and
+ * that for token classification has one for each class. */
 #include "base/alloc.h"
+#include "model/heads/transform.h"
 #include "model/hf/config.h"
-#include "model/linear.h"
 
 enum { START_AND_END = 2 };
 
 typedef struct {
+    bool transforms;
+    Transform transform;
     Linear linear;
     const float *dropout_rate; /* in the model's architecture */
 } Head;
 
 typedef struct {
     Dropout dropout;
+    TransformCall transform;
     LinearCall call;
     float *logits;
     void *dlogits; /* NULL in evaluation */
@@ -23,28 +26,40 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     const Head *head = unit->layout;
     const Linear *linear = &head->linear;
     const Tokens *tokens = &pass->batch->source;
-    Saved s;
-    s.dropout = unit_dropout(unit, pass, 0, tokens->keys, *head->dropout_rate);
+    Saved s = {.dropout = unit_dropout(unit, pass, 0, tokens->keys, *head->dropout_rate)};
     /* `dhidden` has room for the input after dropout, and is not needed yet. */
-    s.call =
-        linear_call(pass, linear, tokens->rows, s.dropout.rate > 0 ? pass->dhidden : pass->input);
+    const void *features = s.dropout.rate > 0 ? pass->dhidden : pass->input;
+    if (head->transforms) {
+        s.transform = transform_call(pass, &head->transform, tokens->rows, pass->input, s.dropout);
+        features = s.transform.y;
+    }
+    s.call = linear_call(pass, linear, tokens->rows, features);
     s.logits = pass->training ? pass_push_floats(pass, tokens->rows, linear->out) : pass->output;
     s.dlogits = pass->training ? pass_push(pass, tokens->rows, linear->out) : NULL;
     return s;
 }
 
 static void forward(const Unit *unit, const Pass *pass) {
+    const Head *head = unit->layout;
     Saved s = push_saved(unit, pass);
-    dropout_apply(pass, s.dropout, pass->model->type, s.call.rows, s.call.linear->in, pass->input,
-                  s.call.x);
+    if (head->transforms)
+        transform_forward(pass, &s.transform);
+    else
+        dropout_apply(pass, s.dropout, pass->model->type, s.call.rows, s.call.linear->in,
+                      pass->input, s.call.x);
     linear_forward(pass, &s.call, s.logits);
 }
 
 static void backward(const Unit *unit, const Pass *pass) {
+    const Head *head = unit->layout;
     Saved s = push_saved(unit, pass);
-    linear_backward(pass, &s.call, (LinearGradients){.dy = s.dlogits, .dx = pass->dhidden});
-    dropout_apply(pass, s.dropout, pass->model->type, s.call.rows, s.call.linear->in, pass->dhidden,
-                  pass->dhidden);
+    void *dfeatures = head->transforms ? s.transform.y : pass->dhidden;
+    linear_backward(pass, &s.call, (LinearGradients){.dy = s.dlogits, .dx = dfeatures});
+    if (head->transforms)
+        transform_backward(pass, &s.transform, pass->dhidden);
+    else
+        dropout_apply(pass, s.dropout, pass->model->type, s.call.rows, s.call.linear->in, dfeatures,
+                      pass->dhidden);
 }
 
 static int64_t output_bytes(const Model *model, const BatchShape *shape) {
@@ -55,7 +70,10 @@ static Head *new_head(Builder *builder, const char *name, int64_t logits,
                       const float *dropout_rate) {
     const Architecture *a = builder->architecture;
     Head *head = NEW(Head, 1);
-    head->linear = builder_output_linear(builder, name, a->width, logits, a->init_scale);
+    head->transforms = a->head.token_transform.dense != NULL;
+    if (head->transforms)
+        head->transform = transform_build(builder, &a->head.token_transform, a->width);
+    head->linear = builder_output_linear(builder, name, a->width, logits, a->head.out_std);
     head->dropout_rate = dropout_rate;
     return head;
 }
@@ -76,7 +94,7 @@ static Unit qa_build(Builder *builder) {
     const Architecture *a = builder->architecture;
     return (Unit){.name = "span head",
                   .layer = -1,
-                  .layout = new_head(builder, "qa_outputs", START_AND_END, &a->dropout.span),
+                  .layout = new_head(builder, a->head.qa_out, START_AND_END, &a->dropout.span),
                   .output_bytes = output_bytes,
                   .forward = forward,
                   .loss = qa_loss,

@@ -58,6 +58,7 @@ bool architecture_read(const Json *config, const char *path, Architecture *archi
     if (!family)
         return false;
     architecture->traits = family->traits;
+    architecture->head = family->head;
     refuse_missing_features(&reader);
     family->read_config(&reader, architecture);
     return !reader.failed;

@@ -24,11 +24,13 @@ struct WeightSource {
     float quantiles[QUANTILES];
 };
 
-/* Newton's method on the normal distribution, each quantile starting from its neighbour. */
-static void fill_quantiles(float *quantiles) {
+/* Newton's method on the normal distribution, each quantile starting from its neighbour. A
+ * `cutoff` above 0 truncates the distribution there. */
+static void fill_quantiles(float *quantiles, double cutoff) {
+    const double cut = cutoff > 0 ? erfc(cutoff / M_SQRT2) / 2 : 0;
     double x = 0;
     for (int i = QUANTILES / 2; i < QUANTILES; i++) {
-        double tail = (QUANTILES - i - 0.5) / QUANTILES, step;
+        double tail = cut + (1 - 2 * cut) * (QUANTILES - i - 0.5) / QUANTILES, step;
         do {
             step = (erfc(x / M_SQRT2) / 2 - tail) * sqrt(2 * M_PI) * exp(x * x / 2);
             x += step;
@@ -232,7 +234,7 @@ WeightSource *weight_source_open(const ModelFolder *folder, const Model *model,
     source->origins = NEW(TensorOrigin *, model->span_count);
     for (int s = 0; s < model->span_count; s++)
         source->origins[s] = NEW(TensorOrigin, model->spans[s].tensor_count);
-    fill_quantiles(source->quantiles);
+    fill_quantiles(source->quantiles, model->architecture.init_cutoff);
 
     if (folder->path ? match_all(source, folder, options, error)
                      : check_random_start(folder, error))
