@@ -25,8 +25,6 @@ void device_copy(Device *device, Stream stream, void *to, const void *from, int6
         if (device->pinned_in_pieces) /* either end may be the host */
             part = min64(bytes, min64(bytes_left_in_piece(to), bytes_left_in_piece(from)));
         device->backend->copy(device, stream, to, from, part);
-        if (part == bytes)
-            return; /* A dry device may be given NULL, to which nothing can be added. */
         to = bytes_after(to, part);
         from = bytes_after(from, part);
         bytes -= part;

@@ -50,7 +50,7 @@ static Executor *begin(Probe *probe, GroupShape group) {
     executor->arena = executor->checkpoints.host = arena_dry();
     executor_begin(executor, group.layer_major);
     for (int32_t i = 0; i < group.count; i++)
-        executor_add(executor, &group.shapes[group.alike ? 0 : i], NULL,
+        executor_add(executor, &group.shapes[group.alike ? 0 : i], arena_dry().base,
                      parameters_loss(probe->parameters), &loss_weight);
     return executor;
 }
