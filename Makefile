@@ -19,10 +19,12 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errn
 ALL_CFLAGS = $(LANGUAGE) $(WARNINGS) $(CFLAGS) $(SANITIZER_$(SANITIZE))
 SANITIZER_address := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZER_thread := -O1 -fsanitize=thread
+OPENBLAS ?= -lopenblas
 # Snappy is written in C++, whose run-time library is on every system that has apt.
 LDLIBS += -l:libutf8proc.a -l:libsnappy.a -l:libzstd.a -l:liblz4.a \
-          -Wl,--as-needed -l:libstdc++.so.6 -lopenblas -lz -ldl -lm
+          -Wl,--as-needed -l:libstdc++.so.6 $(OPENBLAS) -lz -ldl -lm
 
+COMMA := ,
 # The files that match a pattern, in some folders or up to two levels below them.
 files = $(sort $(wildcard $(foreach folder,$(1),$(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
 
@@ -43,7 +45,10 @@ ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings)
                 -Xcompiler -Wall,-fno-exceptions,-fno-threadsafe-statics -Xfatbin -compress-all \
                 $(foreach a,$(ARCHS:90=90a),-gencode arch=compute_$a,code=sm_$a) \
                 -gencode arch=compute_$(lastword $(ARCHS)),code=compute_$(lastword $(ARCHS))
-LDLIBS += -L$(CUDA_HOME)/lib64 -lcudart_static -lrt
+# Ada runs Ampere's code, but only code of its own converts to FP8 in one instruction.
+$(BUILD)/backend/cuda/quantize.cu.o: ALL_NVCCFLAGS += \
+    $(if $(filter 89,$(ARCHS)),,$(if $(filter 80 86,$(ARCHS)),-gencode arch=compute_89$(COMMA)code=sm_89))
+LDLIBS += -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -lcudart_static -lrt
 $(patsubst %,$(BUILD)/%.o,$(filter backend/cuda/%.c zero/comm/nccl.c,$(SOURCES))): $(BUILD)/gpus.stamp
 $(BUILD)/backend/cuda/%.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include
 $(BUILD)/zero/comm/nccl.c.o: ALL_CFLAGS += -isystem $(CUDA_HOME)/include -DWITH_CUDA
@@ -75,8 +80,8 @@ say = $(if $(V),,@$(if $(findstring s,$(firstword $(MAKEFLAGS))),,echo '  $(1) $
 stamp = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
 
 .PHONY: all help demo programs objects test test-gpu test-gpu-profiles test-gpu-builds \
-        test-addresses test-threads test-reference test-compatible \
-        lint install uninstall dist clean train FORCE
+        test-addresses test-threads test-reference test-compatible test-wheel \
+        lint install uninstall dist wheel clean train FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -137,6 +142,9 @@ test-reference: $(BUILD)/train $(REFERENCE_TOOLS) ## compare with Hugging Face a
 test-compatible: $(BUILD)/train ## compare with the last release, and open what it stored
 	@scripts/compare-commit.py --strength compatible --new $<
 
+test-wheel: $(BUILD)/ballast ## pack this build as a wheel, install it and use it
+	@tests/wheel.sh $<
+
 programs: $(BUILD)/train $(TEST_PROGRAMS) $(GPU_TESTS) $(BENCHMARKS) $(REFERENCE_TOOLS) ## build tests too
 
 objects: $(call objects,$(filter-out tests/fuzz/%,$(call files,tests,*.c))) ## compile the tests without linking
@@ -162,10 +170,19 @@ dist: ## a source archive of the last commit, in build/
 	@mkdir -p build
 	git archive --prefix ballast-$(VERSION)/ -o build/ballast-$(VERSION).tar.gz HEAD
 
+# Code for sm_80 also runs on sm_86 and sm_89, so five architectures cover every supported GPU.
+wheel: ## a wheel for pip with the program for all supported GPUs, in build/
+	@$(MAKE) BUILD=build/wheel CUDA=1 CUDA_ARCHS='75 80 90 100 120' CFLAGS=-O3 NVCCFLAGS=-O3 \
+	    build/wheel/ballast
+	@scripts/wheel.sh build/wheel/ballast build
+
 clean: ## remove all that was built
 	rm -rf build train
 
-$(BUILD)/train: $(call objects,train.c) $(LIBRARY)
+# `ballast` is `train` as a wheel holds it: stripped, and for machines that lack OpenBLAS.
+$(BUILD)/ballast: OPENBLAS = -l:libopenblas.a
+$(BUILD)/ballast: LDFLAGS += -s
+$(BUILD)/train $(BUILD)/ballast: $(call objects,train.c) $(LIBRARY)
 	$(call say,LINK,$@)$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 $(BUILD)/tests/%: $(BUILD)/tests/%.c.o $(SUPPORT) $(LIBRARY)

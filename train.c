@@ -21,6 +21,7 @@ static void print_usage(FILE *stream) {
         "sweep --chart FILE            draw a sweep.csv again",
         "tokenize CONFIG... [--json]   write the token files; --json prints each example",
         "score DATA PREDICTIONS        SQuAD exact match and F1",
+        "demo [--key value]...         fine-tune a small BERT, in about a minute",
         "--help | --version"};
     const char *name = program_invocation_short_name;
     (void)fputs("Ballast trains BERT and T5 from Hugging Face folders and DeepSpeed configs.\n\n",
@@ -39,7 +40,8 @@ static void print_usage(FILE *stream) {
 static const struct {
     const char *word;
     bool (*run)(int argc, char *const *argv, Error *error);
-} COMMANDS[] = {{"plan", command_plan},
+} COMMANDS[] = {{"demo", command_demo},
+                {"plan", command_plan},
                 {"sweep", command_sweep},
                 {"tokenize", command_tokenize},
                 {"score", command_score}};

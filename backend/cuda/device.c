@@ -208,10 +208,10 @@ char *cuda_describe_build(void) {
         free(text);
         text = longer;
     }
-    static const struct {
+    const struct {
         const char *title, *name;
         int major;
-    } libraries[] = {{"cuBLASLt", "cublasLt", CUDART_VERSION / 1000},
+    } libraries[] = {{"cuBLASLt", "cublasLt", library_cublas_major()},
                      {"cuDNN", "cudnn", 9},
                      {"NCCL", "nccl", 2}};
     for (int i = 0; i < COUNT_OF(libraries); i++) {

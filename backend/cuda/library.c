@@ -1,13 +1,16 @@
 #include "backend/cuda/library.h"
 
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/folder.h"
 
 #define PIP_FOLDERS "/lib/python3*/*-packages/nvidia/*/lib"
+#define BESIDE_OUR_PACKAGE "/ballast_trainer-*.dist-info/../nvidia/*/lib"
 
 /* In order of preference: a pattern, under the folder that a variable names if there is one. */
 static const struct {
@@ -32,9 +35,19 @@ static void *open_under(const char *root, const char *folders, const char *file)
     return library;
 }
 
+/* If pip installed this program, the packages that it put beside it. They come before the loader's
+ * path because they are the versions that the wheel asked for. */
+static void *open_wheel_dependency(const char *file) {
+    const Path prefix = path_parent(path_parent(path_resolve("/proc/self/exe").text).text);
+    void *library = open_under(prefix.text, "/lib*/python3*/*-packages" BESIDE_OUR_PACKAGE, file);
+    return library ? library : open_under(prefix.text, BESIDE_OUR_PACKAGE, file); /* --target */
+}
+
 void *library_open(const char *name, int major, Error *error) {
     char *file = xformat("lib%s.so.%d", name, major);
-    void *library = dlopen(file, RTLD_LAZY);
+    void *library = open_wheel_dependency(file);
+    if (!library)
+        library = dlopen(file, RTLD_LAZY);
     if (!library)
         input_error(error, "%s; install it, or add its folder to LD_LIBRARY_PATH", dlerror());
     for (int i = 0; i < COUNT_OF(PLACES) && !library; i++) {
@@ -44,6 +57,16 @@ void *library_open(const char *name, int major, Error *error) {
     }
     free(file);
     return library;
+}
+
+int library_cublas_major(void) {
+    const int own = CUDART_VERSION / 1000;
+    int driver = 0;
+    Error absent;
+    if (own != 12 || library_open("cublasLt", own, &absent))
+        return own;
+    const bool runs_13 = cudaDriverGetVersion(&driver) == cudaSuccess && driver >= 13000;
+    return runs_13 && library_open("cublasLt", 13, &absent) ? 13 : own;
 }
 
 bool library_find(void *library, const char *symbol, void *function, Error *error) {

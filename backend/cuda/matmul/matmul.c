@@ -70,7 +70,7 @@ static void check(const Cublas *lt, cublasStatus_t status, const char *name) {
 #define CALL(lt, name, ...) check(lt, (lt)->name(__VA_ARGS__), #name)
 
 Cublas *cublas_open(Error *error) {
-    void *library = library_open("cublasLt", CUBLAS_VER_MAJOR, error);
+    void *library = library_open("cublasLt", library_cublas_major(), error);
     if (!library)
         return NULL;
     Cublas *lt = NEW(Cublas, 1);
