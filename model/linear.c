@@ -41,7 +41,7 @@ static const void *weight_values(const Pass *pass, const Linear *linear) {
 
 /* Whether the matmul adds the bias, and not the op that follows it. */
 static bool adds_bias(const LinearCall *call) {
-    return !call->activates && !call->linear->defers_bias;
+    return call->activates ? call->activation.gated : !call->linear->defers_bias;
 }
 
 /* ---- What backward needs ---- */
@@ -59,7 +59,7 @@ void linear_add_activation(const Pass *pass, LinearCall *call, Activation activa
     activation.rows = call->rows;
     activation.width = activation.gated ? linear->out / 2 : linear->out;
     activation.x = pass_push(pass, call->rows, linear->out);
-    activation.bias = param_values(pass, linear_bias(linear));
+    activation.bias = activation.gated ? NULL : param_values(pass, linear_bias(linear));
     activation.scale = activation.scale == 0 ? 1 : activation.scale;
     /* Quantize applies only a plain activation. */
     ASSERT(!in_fp8(pass, linear) ||
@@ -115,6 +115,10 @@ static const void *quantize_weight(const Pass *pass, const Linear *linear, bool 
 /* ---- Forward ---- */
 
 void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
+    linear_forward_onto(pass, call, NULL, y);
+}
+
+void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y) {
     const Linear *linear = call->linear;
     const int64_t mark = pass->arena->top;
     Matmul op = {.type = pass->model->type,
@@ -125,7 +129,12 @@ void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
                  .b_transposed = true,
                  .bias = adds_bias(call) ? fused_values(pass, &linear->bias, linear->out) : NULL,
                  .scale = linear->scale * linear->y_scale / linear->x_scale,
-                 .c = call->activates ? (void *)call->activation.x : y};
+                 .c = call->activates ? (void *)call->activation.x : y,
+                 .add = residual != NULL};
+    ASSERT(!residual || !call->activates);
+    if (residual)
+        device_copy(pass->device, STREAM_COMPUTE, y, residual,
+                    op.m * op.n * dtype_size(op.out_type));
     if (in_fp8(pass, linear)) {
         op.type = DTYPE_E4M3;
         op.a = quantize_input(pass, call);
@@ -176,7 +185,7 @@ static ActivationBackward activation_backward_op(const Pass *pass, const LinearC
         .forward = call->activation,
         .dy = dy,
         .dx = call->activation.gated ? pass_push(pass, call->rows, linear->out) : dy,
-        .dbias = param_gradient(pass, linear_bias(linear))};
+        .dbias = adds_bias(call) ? NULL : param_gradient(pass, linear_bias(linear))};
 }
 
 /* Takes dy back through the activation and the bias. */
@@ -185,9 +194,9 @@ static OutputGradient epilogue_backward(const Pass *pass, const LinearCall *call
         const ActivationBackward op = activation_backward_op(pass, call, dy);
         op_activation_backward(pass->device, &op);
         dy = op.dx;
-    } else if (adds_bias(call)) {
-        bias_backward(pass, call, dy);
     }
+    if (adds_bias(call))
+        bias_backward(pass, call, dy);
     return (OutputGradient){.type = pass->model->type, .plain = dy};
 }
 
@@ -301,6 +310,8 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
         const ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
         Matmul dx = start_backward(pass, second, output_gradient(pass, second, upper.dy), upper);
         op_matmul_activation_backward(pass->device, &dx, &activation);
+        if (adds_bias(first))
+            bias_backward(pass, first, activation.dx);
         dx = start_backward(pass, first, (OutputGradient){dx.type, .plain = activation.dx},
                             gradients);
         op_matmul(pass->device, &dx);

@@ -10,6 +10,10 @@
 
 #include "model/layers.h"
 
+/* In fp16, a feed-forward state that can pass that type's range is stored times this, which lifts
+ * its limit to four million. It is then the x_scale of the layer that reads it. */
+static const float FP16_HEADROOM = 1.0f / 64;
+
 /* A Linear applied to the rows of one input. */
 typedef struct {
     const Linear *linear;
@@ -19,7 +23,8 @@ typedef struct {
     void *x_transposed; /* x in 8 bits, if the weight's gradient will need that; else NULL */
 
     bool activates;
-    Activation activation; /* then its `x` holds the matmul's result, without the bias */
+    Activation
+        activation; /* then its `x` holds the matmul's result; unless gated, without the bias */
 } LinearCall;
 
 /* These push what backward will need, so both passes make them in the same order. */
@@ -35,6 +40,9 @@ void linear_add_activation(const Pass *pass, LinearCall *call, Activation activa
 LinearCall linear_call_after(const Pass *pass, const Linear *linear, const LinearCall *before);
 
 void linear_forward(const Pass *pass, const LinearCall *call, void *y);
+
+/* y = residual + the layer's result, for a layer with no activation. Both have its y_type. */
+void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y);
 
 typedef struct {
     void *dy; /* overwritten if the layer ends in an activation */

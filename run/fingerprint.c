@@ -48,13 +48,7 @@ static void add_text(void *fingerprint, const char *name, const char *text) {
 }
 
 static void add_model(Fingerprint *fingerprint, const Model *model, const char *task) {
-    static const char *const ACTIVATIONS[] = {[ACTIVATION_GELU] = "gelu",
-                                              [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu",
-                                              [ACTIVATION_SILU] = "silu",
-                                              [ACTIVATION_TANH] = "tanh"};
     const Architecture *a = &model->architecture;
-    ASSERT((int)a->activation < COUNT_OF(ACTIVATIONS));
     fingerprint_add(fingerprint, "task", "%s", task);
     fingerprint_add(fingerprint, "model_type", "%s", family_name(a->family));
     add_whole(fingerprint, "parameters", model_parameters(model));
@@ -64,7 +58,7 @@ static void add_model(Fingerprint *fingerprint, const Model *model, const char *
     add_whole(fingerprint, "layers", model->layer_count);
     add_whole(fingerprint, "heads", a->heads);
     fingerprint_add(fingerprint, "activation", "%s%s", a->gated ? "gated-" : "",
-                    ACTIVATIONS[a->activation]);
+                    hf_activation_name(a->activation));
     fingerprint_add(fingerprint, "norm epsilon", "%g", (double)a->epsilon);
     a->family->fingerprint(a, add_text, fingerprint);
 }

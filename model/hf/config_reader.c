@@ -93,6 +93,16 @@ ActivationKind hf_activation(ConfigReader *reader, const char *key) {
     return hf_activation_named(reader, key, hf_text(reader, key, "gelu"));
 }
 
+const char *hf_activation_name(ActivationKind kind) {
+    static const char *const NAMES[] = {[ACTIVATION_GELU] = "gelu",
+                                        [ACTIVATION_GELU_TANH] = "gelu_new",
+                                        [ACTIVATION_RELU] = "relu",
+                                        [ACTIVATION_SILU] = "silu",
+                                        [ACTIVATION_TANH] = "tanh"};
+    ASSERT((int)kind < COUNT_OF(NAMES));
+    return NAMES[kind];
+}
+
 int32_t hf_label_count(ConfigReader *reader) {
     const Json *names = hf_value(reader, "id2label");
     if (names && (!json_is(names, JSON_OBJECT) || names->length > MOST_WIDTH))

@@ -43,5 +43,8 @@ const char *hf_text(ConfigReader *reader, const char *key, const char *fallback)
 ActivationKind hf_activation(ConfigReader *reader, const char *key);
 ActivationKind hf_activation_named(ConfigReader *reader, const char *key, const char *name);
 
+/* Hugging Face's usual name for it. Checkpoints store these. */
+const char *hf_activation_name(ActivationKind kind);
+
 /* The number of classes, from id2label or else num_labels. */
 int32_t hf_label_count(ConfigReader *reader);

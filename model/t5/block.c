@@ -14,9 +14,6 @@
 #include "model/linear.h"
 #include "model/t5/t5.h"
 
-/* In fp16 the feed-forward state is stored times this, which lifts its limit to four million. */
-static const float FP16_HEADROOM = 1.0f / 64;
-
 typedef struct {
     T5Stack stack;
     int index; /* in its stack */
