@@ -17,6 +17,21 @@ int32_t attention_most_parts(const Attention *attention) {
     return (int32_t)(count_shares(attention) / max64(count_pairs(attention), 1));
 }
 
+/* Enough for two blocks on each of 144 SMs. */
+static int64_t count_position_shares(const Attention *attention) {
+    int64_t tiles = count_pairs(attention) * ceil_div(attention->longest_k, DISENTANGLED_TILE);
+    return min64(tiles, max64(attention->heads, 288));
+}
+
+int32_t disentangled_most_parts(const Attention *attention) {
+    return (int32_t)(count_position_shares(attention) / attention->heads);
+}
+
+int64_t disentangled_share_floats(const Attention *attention) {
+    return 2 * round_up(attention->longest_k, DISENTANGLED_TILE) *
+           round_up(attention->head_size, DISENTANGLED_TILE);
+}
+
 static int64_t take_words(int64_t *used, int64_t count) {
     int64_t offset = *used;
     *used += round_up(count * 4, ALIGNMENT);
@@ -30,7 +45,10 @@ AttentionScratch attention_scratch(const Attention *attention) {
     scratch.deltas = take_words(&scratch.bytes, queries);
     scratch.words = take_words(&scratch.bytes, queries);
     scratch.queue = take_words(&scratch.bytes, 1 + (int64_t)attention->sequences);
-    scratch.shares = take_words(&scratch.bytes, count_shares(attention) * distances);
+    scratch.shares = take_words(&scratch.bytes, is_disentangled(attention)
+                                                    ? count_position_shares(attention) *
+                                                          disentangled_share_floats(attention)
+                                                    : count_shares(attention) * distances);
     return scratch;
 }
 

@@ -97,10 +97,15 @@ static double attention_seconds(const DeviceRates *rates, const Attention *op, i
 }
 
 static double cost_of_attention(const DeviceRates *rates, const Attention *op) {
+    if (is_disentangled(op))
+        return attention_seconds(rates, op, 6, 2 * SCORE_FLOPS, 4);
     return attention_seconds(rates, op, 2, SCORE_FLOPS, 4);
 }
 
 static double cost_of_attention_backward(const DeviceRates *rates, const AttentionBackward *op) {
+    if (is_disentangled(&op->forward)) /* each of its two kernels computes the scores */
+        return 4 * rates->op_seconds +
+               attention_seconds(rates, &op->forward, 19, 2 * SCORE_BACKWARD_FLOPS, 12);
     return 2 * rates->op_seconds +
            attention_seconds(rates, &op->forward, 5, SCORE_BACKWARD_FLOPS, 8);
 }

@@ -156,6 +156,16 @@ typedef struct {
     void *sums;       /* [width]: of the rows of z, unless that is f(x + bias) */
 } Quantize;
 
+/* DeBERTa's disentangled attention adds two terms to the product of a query and a key at distance
+ * d: q . keys[d], from content to position, and k . queries[d], from position to content.
+ *
+ * Each table is optional, and has the rows of a bias, each with its heads side by side. With
+ * either, every sequence has as many queries as keys, and there is no mask and no bias. */
+typedef struct {
+    const void *keys, *queries;
+    int64_t stride;
+} PositionTables;
+
 /* For each sequence and head, out = dropout(softmax(scale * q k' + bias)) v.
  *
  * Query i and key j of a sequence are at distance j - i - (keys - queries): the last query lines
@@ -175,10 +185,15 @@ typedef struct {
     int32_t window; /* a sliding window: keys with |distance| > window are hidden; 0 for none */
     /* Optional, [2 longest_k - 1, heads]: distance d is in row d + longest_k - 1. */
     const float *bias;
+    PositionTables positions;
     Dropout dropout; /* keyed by query row */
     void *out;       /* [q_rows, heads * head_size] */
     float *log_sums; /* [heads, q_rows]: the natural log of each softmax's denominator */
 } Attention;
+
+SHARED_FN bool is_disentangled(const Attention *op) {
+    return op->positions.keys || op->positions.queries;
+}
 
 typedef struct {
     Attention forward; /* as it ran, with its results; keys are packed */
@@ -186,6 +201,8 @@ typedef struct {
     void *dq, *dk, *dv; /* with the strides of q, k and v */
     float *dbias;       /* with a bias: its shape, and added to */
     void *scratch;      /* attention_scratch_bytes(&forward) */
+    /* Each goes with its table, and has its stride. */
+    void *dposition_keys, *dposition_queries;
 } AttentionBackward;
 
 /* The same on every back end, so that a plan holds for all; it never falls as a size grows. */

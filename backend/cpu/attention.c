@@ -2,10 +2,12 @@
  * queries at a time, and the backward pass computes them again. */
 #include <math.h>
 
+#include "backend/cpu/disentangled.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/rows.h"
 #include "backend/cpu/tile.h"
 #include "backend/cpu/vector.h"
+#include "base/alloc.h"
 #include "base/system/threads.h"
 
 enum { BAND = 128 }; /* queries */
@@ -17,8 +19,9 @@ typedef struct {
     int64_t first_query, queries, first_key, keys;
     int64_t q_stride, kv_stride, out_stride;
     Tile k, v;
-    float *bias; /* this head's column of the table, if there is one */
-    float *room; /* free scratch */
+    Tile position_keys, position_queries; /* for the distances in this sequence */
+    float *bias;                          /* this head's column of the table, if there is one */
+    float *room;                          /* free scratch */
 } Head;
 
 /* A band of the head's queries, with their scores for every key that any of them sees. */
@@ -38,6 +41,18 @@ static int64_t head_at(const Head *head, int64_t row, int64_t stride) {
     return row * stride + (int64_t)head->number * head->op->head_size;
 }
 
+/* The rows of a table of positions that a sequence with this many keys reads. */
+static int64_t table_rows(const void *table, int64_t keys) {
+    return table ? 2 * keys - 1 : 0;
+}
+
+static Tile table_load(Head *head, const void *table) {
+    const Attention *op = head->op;
+    Tile room = tile_take(&head->room, table_rows(table, head->keys), op->head_size);
+    int64_t at = head_at(head, op->longest_k - head->keys, op->positions.stride);
+    return table ? tile_load(room, op->type, table, at, op->positions.stride) : room;
+}
+
 static Head head_load(const Attention *op, int32_t sequence, int32_t number) {
     int64_t size = op->head_size, width = op->heads * size;
     Head head = {.op = op,
@@ -51,11 +66,14 @@ static Head head_load(const Attention *op, int32_t sequence, int32_t number) {
                  .out_stride = width};
     /* This is enough for the backward pass, in which each array has its gradient beside it. */
     head.room =
-        thread_floats(2 * (distances(op) + 2 * head.keys * size + BAND * (2 * size + head.keys)));
+        thread_floats(2 * (distances(op) + 2 * head.keys * size + BAND * (2 * size + head.keys)) +
+                      (is_disentangled(op) ? 4 * head.keys * size + DISENTANGLED_ROOM : 0));
 
     int64_t at = head_at(&head, head.first_key, head.kv_stride);
     head.k = tile_load(tile_take(&head.room, head.keys, size), op->type, op->k, at, head.kv_stride);
     head.v = tile_load(tile_take(&head.room, head.keys, size), op->type, op->v, at, head.kv_stride);
+    head.position_keys = table_load(&head, op->positions.keys);
+    head.position_queries = table_load(&head, op->positions.queries);
     head.bias = tile_take(&head.room, 1, distances(op)).at;
     for (int64_t i = 0; i < distances(op); i++)
         head.bias[i] = op->bias[i * op->heads + number];
@@ -84,8 +102,18 @@ static int64_t bias_row(const Head *head, int64_t query, int64_t key) {
 
 /* The rows of k, v or their gradients that go with the band's scores. */
 static Tile band_keys(const Band *band, Tile tile) {
-    tile.at = tile_row(tile, band->key);
-    return tile_top(tile, band->scores.columns);
+    return tile_rows(tile, band->key, band->scores.columns);
+}
+
+/* The same for a table of positions that has distance 0 in its middle. */
+static Tile band_distances(const Band *band, Tile table) {
+    int64_t last = band->first + band->scores.rows - 1;
+    return table.rows ? tile_rows(table, table.rows / 2 - last, table.rows / 2 + last + 1) : table;
+}
+
+static DisentangledTiles band_operands(const Head *head, const Band *band) {
+    return (DisentangledTiles){band->q, head->k, band_distances(band, head->position_keys),
+                               band_distances(band, head->position_queries)};
 }
 
 /* Applies dropout to a row of the shape of the band's scores, for its query `i`. */
@@ -111,6 +139,10 @@ static Band band_score(const Head *head, int64_t first) {
     band.scores = tile_take(&band.room, queries, keys);
     tile_multiply(band.scores, op->scale, band.q, tile_transposed(band_keys(&band, head->k)),
                   false);
+    if (is_disentangled(op)) {
+        const DisentangledTiles operands = band_operands(head, &band);
+        disentangled_add_scores(band.scores, op->scale, &operands, band.room);
+    }
     for (int64_t i = 0; i < queries; i++) {
         float *scores = tile_row(band.scores, i);
         int64_t begin = first_key_seen(head, first + i) - band.key,
@@ -156,6 +188,7 @@ void cpu_attention(const Attention *op) {
 typedef struct {
     Tile dk, dv;
     float *dbias;
+    Tile dposition_keys, dposition_queries; /* over all of the head's sequences */
 } Sums;
 
 static void band_backward(const AttentionBackward *op, const Head *head, Band band, Sums sums) {
@@ -184,13 +217,21 @@ static void band_backward(const AttentionBackward *op, const Head *head, Band ba
     Tile dq =
         tile_for(tile_take(&band.room, queries, size), forward->type, op->dq, at, head->q_stride);
     tile_multiply(dq, forward->scale, dscores, band_keys(&band, head->k), false);
+    if (is_disentangled(forward)) {
+        const DisentangledTiles operands = band_operands(head, &band);
+        const DisentangledTiles gradients = {dq, sums.dk,
+                                             band_distances(&band, sums.dposition_keys),
+                                             band_distances(&band, sums.dposition_queries)};
+        disentangled_backward(dscores, forward->scale, &operands, &gradients, band.room);
+    }
     tile_store(dq, forward->type, op->dq, at, head->q_stride);
 }
 
-static void head_backward(const AttentionBackward *op, int32_t sequence, int32_t number) {
+/* `sums` comes with the gradients of the tables of positions alone. */
+static void head_backward(const AttentionBackward *op, int32_t sequence, int32_t number,
+                          Sums sums) {
     const Attention *forward = &op->forward;
     Head head = head_load(forward, sequence, number);
-    Sums sums;
     sums.dk = tile_take(&head.room, head.keys, forward->head_size);
     sums.dv = tile_take(&head.room, head.keys, forward->head_size);
     sums.dbias = tile_take(&head.room, 1, distances(forward)).at;
@@ -208,20 +249,38 @@ static void head_backward(const AttentionBackward *op, int32_t sequence, int32_t
 
 static void backward_block(void *context, int64_t block, int thread) {
     const AttentionBackward *op = context;
-    head_backward(op, (int32_t)(block / op->forward.heads), (int32_t)(block % op->forward.heads));
+    head_backward(op, (int32_t)(block / op->forward.heads), (int32_t)(block % op->forward.heads),
+                  (Sums){0});
+}
+
+/* Zeros, for one head's part of a table's gradient. */
+static Tile table_gradient_new(const Attention *op, const void *table) {
+    int64_t rows = max64(table_rows(table, op->longest_k), 0), size = op->head_size;
+    return (Tile){NEW(float, 1 + size * rows), rows, size, size, false};
+}
+
+static void table_gradient_finish(const Attention *op, Tile sum, void *dtable, int64_t head) {
+    if (sum.rows)
+        tile_store(sum, op->type, dtable, head * op->head_size, op->positions.stride);
+    free(sum.at);
 }
 
 static void backward_in_order(void *context, int64_t head, int thread) {
     const AttentionBackward *op = context;
-    for (int32_t sequence = 0; sequence < op->forward.sequences; sequence++)
-        head_backward(op, sequence, (int32_t)head);
+    const Attention *forward = &op->forward;
+    Sums sums = {.dposition_keys = table_gradient_new(forward, forward->positions.keys),
+                 .dposition_queries = table_gradient_new(forward, forward->positions.queries)};
+    for (int32_t sequence = 0; sequence < forward->sequences; sequence++)
+        head_backward(op, sequence, (int32_t)head, sums);
+    table_gradient_finish(forward, sums.dposition_keys, op->dposition_keys, head);
+    table_gradient_finish(forward, sums.dposition_queries, op->dposition_queries, head);
 }
 
 void cpu_attention_backward(const AttentionBackward *op) {
     const Attention *forward = &op->forward;
-    /* Every sequence adds to the gradient of a head's bias. So if there is a bias, one thread takes
-     * all the sequences of a head. */
-    if (forward->bias)
+    /* Every sequence adds to the gradient of a head's bias or tables of positions. So with either,
+     * one thread takes all the sequences of a head. */
+    if (forward->bias || is_disentangled(forward))
         threads_run(forward->heads, backward_in_order, (void *)op);
     else
         threads_run((int64_t)forward->sequences * forward->heads, backward_block, (void *)op);

@@ -29,6 +29,11 @@ static inline Tile tile_top(Tile tile, int64_t rows) {
     return tile;
 }
 
+static inline Tile tile_rows(Tile tile, int64_t first, int64_t rows) {
+    tile.at = tile_row(tile, first);
+    return tile_top(tile, rows);
+}
+
 static inline Tile tile_transposed(Tile tile) {
     tile.transposed = !tile.transposed;
     return tile;

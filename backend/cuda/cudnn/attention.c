@@ -30,7 +30,7 @@ static bool is_aligned(const void *rows, int64_t stride) {
 /* Keys are packed when one array of offsets gives both their bounds. */
 static bool suits(const Attention *op) {
     return !cudnn_objection(NULL, op->type, op->head_size) && op->q_rows > 0 && !op->bias &&
-           !op->causal && !op->window && op->k_end == op->k_begin + 1 &&
+           !op->causal && !op->window && !is_disentangled(op) && op->k_end == op->k_begin + 1 &&
            is_aligned(op->q, op->q_stride) && is_aligned(op->k, op->kv_stride) &&
            is_aligned(op->v, 0) && is_aligned(op->out, 0);
 }

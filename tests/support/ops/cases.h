@@ -11,6 +11,7 @@ void try_add_norm_backward(OpTest *test);
 void try_activations(OpTest *test);
 void try_fp8(OpTest *test); /* quantize, and the matmuls of its results */
 void try_attention(OpTest *test, DType type);
+void try_disentangled_attention(OpTest *test, DType type);
 /* This has few cases, because cuDNN compiles a kernel for each. */
 void try_cudnn_attention(OpTest *test, bool deterministic);
 void try_moves(OpTest *test); /* gather, scatter, convert */
@@ -55,15 +56,18 @@ bool has(const char *options, const char *word);
         run;                         \
         op_test_close(&test);        \
     }
-#define TEST_EACH_FAMILY(open)                                          \
-    FAMILY_TEST(matmul, open, try_matmul(&test); try_column_sum(&test)) \
-    FAMILY_TEST(add_norm, open, try_add_norm(&test))                    \
-    FAMILY_TEST(add_norm_backward, open, try_add_norm_backward(&test))  \
-    FAMILY_TEST(activations, open, try_activations(&test))              \
-    FAMILY_TEST(fp8, open, try_fp8(&test))                              \
-    FAMILY_TEST(attention_fp32, open, try_attention(&test, DTYPE_F32))  \
-    FAMILY_TEST(attention_fp16, open, try_attention(&test, DTYPE_F16))  \
-    FAMILY_TEST(attention_bf16, open, try_attention(&test, DTYPE_BF16)) \
-    FAMILY_TEST(gather_scatter_convert, open, try_moves(&test))         \
-    FAMILY_TEST(embedding_ops, open, try_embedding_ops(&test))          \
+#define TEST_EACH_FAMILY(open)                                                          \
+    FAMILY_TEST(matmul, open, try_matmul(&test); try_column_sum(&test))                 \
+    FAMILY_TEST(add_norm, open, try_add_norm(&test))                                    \
+    FAMILY_TEST(add_norm_backward, open, try_add_norm_backward(&test))                  \
+    FAMILY_TEST(activations, open, try_activations(&test))                              \
+    FAMILY_TEST(fp8, open, try_fp8(&test))                                              \
+    FAMILY_TEST(attention_fp32, open, try_attention(&test, DTYPE_F32))                  \
+    FAMILY_TEST(attention_fp16, open, try_attention(&test, DTYPE_F16))                  \
+    FAMILY_TEST(attention_bf16, open, try_attention(&test, DTYPE_BF16))                 \
+    FAMILY_TEST(disentangled_fp32, open, try_disentangled_attention(&test, DTYPE_F32))  \
+    FAMILY_TEST(disentangled_fp16, open, try_disentangled_attention(&test, DTYPE_F16))  \
+    FAMILY_TEST(disentangled_bf16, open, try_disentangled_attention(&test, DTYPE_BF16)) \
+    FAMILY_TEST(gather_scatter_convert, open, try_moves(&test))                         \
+    FAMILY_TEST(embedding_ops, open, try_embedding_ops(&test))                          \
     FAMILY_TEST(losses_and_top_k, open, try_losses(&test); try_top_k(&test))

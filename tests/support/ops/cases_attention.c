@@ -99,6 +99,15 @@ static Triple triple(OpTest *test, const Attention *op, const char *options, Ope
     return at;
 }
 
+/* Makes a table of positions, or its gradient. */
+static void *position_table(OpTest *test, const Attention *op, const char *name, OperandRole role) {
+    return op_test_operand(
+        test, result(test, op,
+                     (Operand){name, op->type, max64(2 * (int64_t)op->longest_k - 1, 0),
+                               (int64_t)op->heads * op->head_size, role,
+                               .stride = op->positions.stride, .typical = 1}));
+}
+
 static void backward(OpTest *test, const Attention *forward, const char *options) {
     AttentionBackward op = {.forward = *forward};
     op.dout =
@@ -114,6 +123,10 @@ static void backward(OpTest *test, const Attention *forward, const char *options
                          (Operand){"dbias", DTYPE_F32, 2 * (int64_t)forward->longest_k - 1,
                                    forward->heads, ROLE_UPDATED, .std = 0.25f,
                                    .typical = sqrt(forward->head_size)}));
+    if (forward->positions.keys)
+        op.dposition_keys = position_table(test, forward, "dposition_keys", ROLE_OUTPUT);
+    if (forward->positions.queries)
+        op.dposition_queries = position_table(test, forward, "dposition_queries", ROLE_OUTPUT);
     op.scratch = op_test_operand(test, (Operand){"scratch", DTYPE_F32, 1,
                                                  ceil_div(attention_scratch_bytes(forward), 4),
                                                  .role = ROLE_SCRATCH});
@@ -147,6 +160,9 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
     Layout layout = lay_out(batch, has(options, "cache"), &op);
     if (has(options, "roomy"))
         op.longest_k += 37;
+    /* As in DeBERTa, the scale makes up for the terms that the tables add. */
+    op.scale /= sqrtf((float)(1 + has(options, "c2p") + has(options, "p2c")));
+    op.positions.stride = width + 2 * gap;
 
     OP_CASE(test, layout.scores * batch->heads * (head_size + 16) / 10, "attention %s %dx%d %s: %s",
             dtype_name(type), batch->heads, head_size, batch->name, options) {
@@ -166,6 +182,10 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
         op.bias = has(options, "bias")
                       ? INPUT(test, "bias", DTYPE_F32, 2 * (int64_t)op.longest_k - 1, op.heads)
                       : NULL;
+        if (has(options, "c2p"))
+            op.positions.keys = position_table(test, &op, "position_keys", ROLE_INPUT);
+        if (has(options, "p2c"))
+            op.positions.queries = position_table(test, &op, "position_queries", ROLE_INPUT);
         op.dropout = op_test_dropout(test, has(options, "dropout"), op.q_rows, 0);
         op.out = op_test_operand(
             test, result(test, &op,
@@ -255,6 +275,32 @@ void try_attention(OpTest *test, DType type) {
     attention_case(test, type, 32, &MANY, "qkv causal bias dropout");
 }
 
+void try_disentangled_attention(OpTest *test, DType type) {
+    static const struct {
+        const Batch *batch;
+        const char *options;
+    } CASES[] = {
+        {&NONE, "qkv c2p p2c"},
+        {&SHORT, "qkv c2p p2c dropout"},
+        {&SHORT, "odd-gaps c2p p2c"},
+        {&SHORT, "qkv skewed c2p p2c dropout"},
+        {&EDGES, "qkv c2p"},
+        {&EDGES, "gaps p2c dropout"},
+        {&EDGES, "qkv c2p p2c sharp roomy"},
+        {&TWO_TILES, "qkv c2p p2c dropout"},
+        {&MIXED, "qkv c2p p2c dropout"},
+        {&ALONE, "qkv c2p p2c sharp"},
+    };
+    static const int32_t HEAD_SIZES[] = {26, 64, 72};
+    EACH(size, HEAD_SIZES) {
+        EACH(each, CASES) {
+            attention_case(test, type, *size, each->batch, each->options);
+        }
+    }
+    /* Here each block takes several tiles. */
+    attention_case(test, type, 64, &MANY, "qkv c2p p2c dropout");
+}
+
 void try_cudnn_attention(OpTest *test, bool deterministic) {
     /* With only one tile of keys, even atomic additions give the same bits each time. */
     if (!deterministic) {
@@ -270,6 +316,7 @@ void try_cudnn_attention(OpTest *test, bool deterministic) {
     attention_case(test, DTYPE_F16, 26, &SHORT, "packed qkv");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv bias");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv causal");
+    attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv c2p p2c");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv window=5");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed qkv skewed");
     attention_case(test, DTYPE_F16, 64, &SHORT, "packed odd-gaps");

@@ -61,7 +61,8 @@ typedef struct {
     int32_t head;
     int64_t first_query, queries, first_key, keys;
     double *q, *k, *v;
-    double *probabilities; /* of one query */
+    double *probabilities;                    /* of one query */
+    double *position_keys, *position_queries; /* NULL for a table that the op lacks */
 } Pair;
 
 static double *head_of(const Pair *pair, const void *array, int64_t first, int64_t rows,
@@ -82,6 +83,15 @@ static void put_head(const Pair *pair, void *array, int64_t first, int64_t rows,
     free(values);
 }
 
+static int64_t count_distances(const Attention *op) {
+    return max64(2 * (int64_t)op->longest_k - 1, 0);
+}
+
+static double *table_of(const Pair *pair, const void *table) {
+    return table ? head_of(pair, table, 0, count_distances(pair->op), pair->op->positions.stride)
+                 : NULL;
+}
+
 static Pair pair_load(const Attention *op, int32_t index) {
     int32_t s = index / op->heads;
     Pair pair = {op,
@@ -93,6 +103,8 @@ static Pair pair_load(const Attention *op, int32_t index) {
     pair.q = head_of(&pair, op->q, pair.first_query, pair.queries, op->q_stride);
     pair.k = head_of(&pair, op->k, pair.first_key, pair.keys, op->kv_stride);
     pair.v = head_of(&pair, op->v, pair.first_key, pair.keys, op->kv_stride);
+    pair.position_keys = table_of(&pair, op->positions.keys);
+    pair.position_queries = table_of(&pair, op->positions.queries);
     pair.probabilities = NEW(double, pair.keys);
     return pair;
 }
@@ -101,6 +113,8 @@ static void pair_free(Pair *pair) {
     free(pair->q);
     free(pair->k);
     free(pair->v);
+    free(pair->position_keys);
+    free(pair->position_queries);
     free(pair->probabilities);
 }
 
@@ -116,6 +130,10 @@ static bool is_hidden(const Pair *pair, int64_t i, int64_t j) {
 
 static int64_t bias_index(const Pair *pair, int64_t i, int64_t j) {
     return (distance(pair, i, j) + pair->op->longest_k - 1) * pair->op->heads + pair->head;
+}
+
+static int64_t table_index(const Pair *pair, int64_t i, int64_t j) {
+    return (distance(pair, i, j) + pair->op->longest_k - 1) * pair->op->head_size;
 }
 
 const bool *reference_kept;
@@ -137,6 +155,12 @@ static double softmax(Pair *pair, int64_t i) {
     double sum = 0;
     for (int64_t j = 0; j < pair->keys; j++) {
         double score = op->scale * dot(pair->q + i * size, pair->k + j * size, size);
+        if (pair->position_keys)
+            score += op->scale *
+                     dot(pair->q + i * size, pair->position_keys + table_index(pair, i, j), size);
+        if (pair->position_queries)
+            score += op->scale * dot(pair->k + j * size,
+                                     pair->position_queries + table_index(pair, i, j), size);
         score += op->bias ? op->bias[bias_index(pair, i, j)] : 0;
         sum += pair->probabilities[j] = is_hidden(pair, i, j) ? 0 : exp(score);
     }
@@ -161,7 +185,12 @@ void reference_attention(Device *device, const Attention *op) {
     }
 }
 
-static void pair_backward(const AttentionBackward *op, Pair *pair, double *dbias) {
+/* The gradients that are summed over sequences. Those of the tables are one head's. */
+typedef struct {
+    double *dbias, *dposition_keys, *dposition_queries;
+} Totals;
+
+static void pair_backward(const AttentionBackward *op, Pair *pair, Totals totals) {
     const Attention *forward = pair->op;
     int64_t size = forward->head_size;
     double *dout = head_of(pair, op->dout, pair->first_query, pair->queries, forward->heads * size);
@@ -180,7 +209,17 @@ static void pair_backward(const AttentionBackward *op, Pair *pair, double *dbias
             add_scaled(dq + i * size, forward->scale * dscore, pair->k + j * size, size);
             add_scaled(dk + j * size, forward->scale * dscore, pair->q + i * size, size);
             if (forward->bias)
-                dbias[bias_index(pair, i, j)] += dscore;
+                totals.dbias[bias_index(pair, i, j)] += dscore;
+            const int64_t at = table_index(pair, i, j);
+            const double dproduct = forward->scale * dscore;
+            if (pair->position_keys) {
+                add_scaled(dq + i * size, dproduct, pair->position_keys + at, size);
+                add_scaled(totals.dposition_keys + at, dproduct, pair->q + i * size, size);
+            }
+            if (pair->position_queries) {
+                add_scaled(dk + j * size, dproduct, pair->position_queries + at, size);
+                add_scaled(totals.dposition_queries + at, dproduct, pair->k + j * size, size);
+            }
         }
     }
     put_head(pair, op->dq, pair->first_query, pair->queries, forward->q_stride, dq);
@@ -194,10 +233,18 @@ void reference_attention_backward(Device *device, const AttentionBackward *op) {
     const Attention *forward = &op->forward;
     int64_t bias_count = forward->bias ? (2 * (int64_t)forward->longest_k - 1) * forward->heads : 0;
     double *dbias = NEW(double, bias_count + 1);
-    for (int32_t index = 0; index < forward->sequences * forward->heads; index++) {
-        Pair pair = pair_load(forward, index);
-        pair_backward(op, &pair, dbias);
-        pair_free(&pair);
+    const int64_t rows = count_distances(forward), stride = forward->positions.stride;
+    const int64_t count = rows * forward->head_size;
+    for (int32_t head = 0; head < forward->heads; head++) {
+        Totals totals = {dbias, NEW(double, count + 1), NEW(double, count + 1)};
+        for (int32_t s = 0; s < forward->sequences; s++) {
+            Pair pair = pair_load(forward, s * forward->heads + head);
+            pair_backward(op, &pair, totals);
+            pair_free(&pair);
+        }
+        const Pair any = {.op = forward, .head = head};
+        put_head(&any, op->dposition_keys, 0, rows, stride, totals.dposition_keys);
+        put_head(&any, op->dposition_queries, 0, rows, stride, totals.dposition_queries);
     }
     for (int64_t i = 0; i < bias_count; i++)
         op->dbias[i] += (float)dbias[i];
