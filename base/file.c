@@ -181,3 +181,39 @@ void standard_streams_reserve(void) {
         if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", O_RDWR) != descriptor)
             fatal_error("/dev/null: cannot open: %s", strerror(errno));
 }
+
+static const char *temporary_folder(void) {
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : "/tmp";
+}
+
+static bool cannot_write_temporary(Error *error) {
+    return system_error(error, "cannot write a temporary file in %s: %s; make room, or set TMPDIR",
+                        temporary_folder(), strerror(errno));
+}
+
+bool temporary_file_open(TemporaryFile *file, Error *error) {
+    char *name = xformat("%s/ballast-XXXXXX", temporary_folder());
+    const int descriptor = mkostemp(name, O_CLOEXEC);
+    const bool made = descriptor >= 0 && unlink(name) == 0;
+    *file = (TemporaryFile){made ? fdopen(descriptor, "w") : NULL, ""};
+    const bool ok = file->stream || cannot_write_temporary(error);
+    if (ok)
+        (void)snprintf(file->path, sizeof file->path, "/proc/self/fd/%d", descriptor);
+    else if (descriptor >= 0)
+        (void)close(descriptor);
+    free(name);
+    return ok;
+}
+
+bool temporary_file_append(TemporaryFile *file, const void *bytes, size_t size, Error *error) {
+    return (fwrite(bytes, 1, size, file->stream) == size && fflush(file->stream) == 0 &&
+            !ferror(file->stream)) ||
+           cannot_write_temporary(error);
+}
+
+void temporary_file_close(TemporaryFile *file) {
+    if (file->stream)
+        (void)fclose(file->stream); /* Its contents are no longer wanted. */
+    *file = (TemporaryFile){0};
+}

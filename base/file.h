@@ -70,3 +70,16 @@ MUST_CHECK bool file_copy(const char *from, const char *to, Error *error);
  * A link, hard or symbolic, is first replaced by a copy, so that the file behind it does not
  * change. The caller closes the stream; NULL on error. */
 FILE *file_continue(const char *path, int64_t kept, Error *error);
+
+/* A file in TMPDIR that has no name there, so it is gone however the process ends. Until it is
+ * closed, this process can open it again by `path`. */
+typedef struct {
+    FILE *stream;
+    char path[32];
+} TemporaryFile;
+
+MUST_CHECK bool temporary_file_open(TemporaryFile *file, Error *error);
+/* Also flushes the stream, and reports any earlier write to it that failed. */
+MUST_CHECK bool temporary_file_append(TemporaryFile *file, const void *bytes, size_t size,
+                                      Error *error);
+void temporary_file_close(TemporaryFile *file); /* takes zeros */

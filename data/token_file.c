@@ -368,8 +368,9 @@ bool token_file_open(TokenFile *file, const char *path, Error *error) {
 
 void token_file_close(TokenFile *file) {
     json_free(file->json);
-    file_unmap(&file->mapping);
+    arrfree(file->held_index);
     if (file->watch) {
+        file_unmap(&file->mapping);
         (void)close(file->watch->descriptor); /* Nothing was written, so nothing can be lost. */
         free(file->watch->path);
         free(file->watch);
@@ -377,8 +378,26 @@ void token_file_close(TokenFile *file) {
     *file = (TokenFile){0};
 }
 
+void token_file_hold(TokenFile *file, Slice records) {
+    ASSERT(!file->watch);
+    const int64_t size = (int64_t)records.length;
+    arrsetlen(file->held_index, 0);
+    for (int64_t at = 0; at < size;) {
+        arrput(file->held_index, at);
+        const int64_t bytes = record_unpack(records.bytes + at, size - at, &(Record){0});
+        ASSERT(bytes > 0);
+        at += bytes;
+    }
+    file->count = arrlen(file->held_index);
+    arrput(file->held_index, size);
+    file->index = file->held_index;
+    file->mapping = (Mapping){(const unsigned char *)records.bytes, size};
+}
+
 void token_file_check_unchanged(const TokenFile *file) {
     struct FileWatch *watch = file->watch;
+    if (!watch)
+        return;
     const int64_t modified = modification_time(watch);
     if (modified == watch->modified)
         return;
@@ -400,7 +419,7 @@ Record token_file_get(const TokenFile *file, int64_t index) {
 }
 
 Record token_file_scan(const TokenFile *file, int64_t index) {
-    if (index > 0)
+    if (index > 0 && file->watch)
         release(file, file->index[index - 1], file->index[index]);
     return token_file_get(file, index);
 }

@@ -64,7 +64,8 @@ typedef struct {
     Mapping mapping;
     const int64_t *index; /* [count + 1] */
     Json *json;
-    struct FileWatch *watch;
+    struct FileWatch *watch; /* NULL for records in memory */
+    int64_t *held_index;     /* an stb_ds array: their `index` */
 } TokenFile;
 
 /* Whether `path` starts as a token file of any version does. */
@@ -74,6 +75,10 @@ bool is_token_file(const char *path);
  * whose range depends on the model. */
 MUST_CHECK bool token_file_open(TokenFile *file, const char *path, Error *error);
 void token_file_close(TokenFile *file); /* takes zeros */
+
+/* Makes a file that was never opened stand for packed records in memory, which it borrows, in place
+ * of those that it stood for before. */
+void token_file_hold(TokenFile *file, Slice records);
 
 /* Ends the program if someone has written over the open file, since its records may then hold
  * anything. It costs a system call. Any thread may call it. */

@@ -23,6 +23,7 @@ struct Delimited {
     int64_t whole_lines;  /* how many of its lines have enough cells to be rows of their own */
     int64_t ragged_lines; /* how many would have the wrong number if quotes were plain text */
     Json object, *fields;
+    Error fault; /* of a bad row that is kept */
     Json header_object, *header_fields;
 };
 
@@ -245,11 +246,19 @@ ReadResult delimited_next(Delimited *reader, Row *row, Error *error) {
     do
         result = read_cells(reader, &reader->cells, error);
     while (result == READ_ONE && !is_data(reader));
-    if (result == READ_ONE)
-        result = check_row(reader, error);
-    if (result == READ_ONE)
-        *row = make_row(reader);
-    return result;
+    if (result != READ_ONE)
+        return result;
+    const bool is_bad = check_row(reader, error) == READ_ERROR;
+    /* Where a quote has taken in other rows, there is no telling how many rows there were. */
+    if (is_bad && (!reader->file->keeps_bad_rows || may_join_rows(reader)))
+        return READ_ERROR;
+    if (is_bad) {
+        reader->fault = *error;
+        cells_clear(&reader->cells);
+    }
+    *row = make_row(reader);
+    row->fault = is_bad ? reader->fault.message : NULL;
+    return READ_ONE;
 }
 
 void delimited_close(Delimited *reader) {

@@ -2,7 +2,7 @@
  * the file turns out to be in Windows-1252, as Excel saves it. */
 #pragma once
 
-#include "base/error.h"
+#include "base/text.h"
 #include "data/tally.h"
 
 /* A data file, shared by every pass over it so that its encoding is found only once. It borrows all
@@ -11,6 +11,10 @@ typedef struct {
     const char *path;
     const char *encoding; /* NULL for UTF-8 or UTF-16 */
     Tally *tally;
+    bool keeps_bad_rows; /* see TABLE_KEEP_BAD_ROWS */
+    /* Optional. Gives the lines that follow the file's last, where it is the start of a pipe. */
+    ReadResult (*read_on)(void *context, int64_t number, Line *line, Error *error);
+    void *context;
 } DataFile;
 
 /* Call this when reading `file` has failed with `error`. If the cause is that the file is mostly

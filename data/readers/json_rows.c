@@ -12,7 +12,7 @@ struct JsonRows {
     DataLines lines; /* closed when the file is one document */
     Tally *tally;
     Json **values; /* the top-level values that have been read and not yet freed */
-    void **blocks; /* from annotations_flatten */
+    void **blocks; /* from annotations_flatten, and the faults of bad rows */
     Row *rows;     /* of `values` */
     int64_t next;
     TableHeader header;
@@ -104,14 +104,10 @@ static bool adopt(JsonRows *reader, Json *value, Error *error) {
     return true;
 }
 
-static ReadResult parse_line(JsonRows *reader, Json **value, Error *error) {
-    DataLines *lines = &reader->lines;
-    ReadResult result = data_lines_next_filled(lines, error);
-    if (result != READ_ONE)
-        return result;
-    *value = json_parse(lines->text.bytes, lines->text.length, JSON_STRICT, reader->path,
-                        lines->number, error);
-    return *value ? READ_ONE : READ_ERROR;
+static Json *parse_current_line(const JsonRows *reader, Error *error) {
+    const DataLines *lines = &reader->lines;
+    return json_parse(lines->text.bytes, lines->text.length, JSON_STRICT, reader->path,
+                      lines->number, error);
 }
 
 static Json *load_document(DataFile *file, Error *error) {
@@ -121,10 +117,25 @@ static Json *load_document(DataFile *file, Error *error) {
     return document;
 }
 
+/* Adds the current line as a row that says what is wrong with it. */
+static void add_bad_row(JsonRows *reader, const Error *error) {
+    static const Json NO_FIELDS = {.type = JSON_OBJECT, .items = &NO_FIELDS};
+    char *fault = xstrdup(error->message);
+    arrput(reader->blocks, fault);
+    arrput(reader->rows,
+           ((Row){.fields = &NO_FIELDS, .line = reader->lines.number, .fault = fault}));
+}
+
 static ReadResult read_line(JsonRows *reader, Error *error) {
-    Json *value = NULL;
-    const ReadResult result = reader->lines.reader ? parse_line(reader, &value, error) : READ_END;
-    return result != READ_ONE || adopt(reader, value, error) ? result : READ_ERROR;
+    if (!reader->lines.reader)
+        return READ_END;
+    const ReadResult result = data_lines_next_filled(&reader->lines, error);
+    if (result != READ_ONE || adopt(reader, parse_current_line(reader, error), error))
+        return result;
+    if (!reader->lines.file->keeps_bad_rows)
+        return READ_ERROR;
+    add_bad_row(reader, error);
+    return READ_ONE;
 }
 
 static bool read_sample(JsonRows *reader, Error *error) {
@@ -156,6 +167,9 @@ static void make_header(JsonRows *reader) {
         const Json *value;
         int64_t rows;
     } *columns = NULL;
+    int64_t good = 0;
+    for (int64_t i = 0; i < count; i++)
+        good += !reader->rows[i].fault;
     for (int64_t i = 0; i < count; i++)
         JSON_EACH(field, reader->rows[i].fields) {
             if (shgeti(columns, field->key) < 0) {
@@ -168,11 +182,11 @@ static void make_header(JsonRows *reader) {
                 columns[at].value = field;
         }
     for (int64_t i = 0; i < shlen(columns); i++)
-        if (columns[i].rows >= count)
+        if (columns[i].rows >= good)
             arrput(reader->header_fields, *columns[i].value);
     reader->header.common = arrlenu(reader->header_fields);
     for (int64_t i = 0; i < shlen(columns); i++)
-        if (columns[i].rows < count)
+        if (columns[i].rows < good)
             arrput(reader->header_fields, *columns[i].value);
     shfree(columns);
 
@@ -198,9 +212,11 @@ JsonRows *json_rows_open(DataFile *file, Error *error) {
     reader->path = file->path;
     reader->tally = file->tally;
     Json *first = NULL;
+    const bool opened = data_lines_open(&reader->lines, file, error);
+    if (opened && data_lines_next_filled(&reader->lines, error) == READ_ONE)
+        first = parse_current_line(reader, error);
     /* A first line that is not a whole value starts a document. */
-    if (data_lines_open(&reader->lines, file, error) &&
-        parse_line(reader, &first, error) != READ_ONE) {
+    if (opened && !first) {
         data_lines_close(&reader->lines);
         first = load_document(file, error);
     }

@@ -293,7 +293,7 @@ char *layout_guess_names(const char *path, const DataOptions *options) {
     if (options->column_names)
         return NULL;
     Tally unused = {0};
-    DataFile file = {path, options->encoding, &unused};
+    DataFile file = {.path = path, .encoding = options->encoding, .tally = &unused};
     const int flags = LAYOUT_IS_TABLE | (strcasestr(path, ".tsv") ? LAYOUT_IS_TSV : 0);
     TableLayout layout;
     char *listed = NULL;

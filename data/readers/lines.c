@@ -15,6 +15,8 @@ static ReadResult read_line(DataLines *lines, Line *line, Error *error) {
         for (int64_t i = 0; result == READ_ONE && i <= lines->lines_read; i++)
             result = lines_next(lines->reader, line, error);
     }
+    if (result == READ_END && lines->file->read_on)
+        result = lines->file->read_on(lines->file->context, lines->number + 1, line, error);
     lines->lines_read++;
     return result;
 }

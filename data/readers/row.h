@@ -8,6 +8,7 @@ typedef struct {
     const Json *fields;  /* an object; a CSV file's cells become string fields */
     const Json *context; /* the paragraph's context in nested SQuAD, and otherwise NULL */
     int64_t line;
+    const char *fault; /* with TABLE_KEEP_BAD_ROWS, why the row could not be read; else NULL */
 
     /* In Parquet and Arrow, a field is an empty object until `decode` has been called on it. So
      * take only names from `fields`, and values from row_get or row_value. Other formats leave both
