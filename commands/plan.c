@@ -1,9 +1,8 @@
 /* `./train plan CONFIG...` */
-#include <unistd.h>
-
 #include "backend/gpu/catalog.h"
 #include "base/log.h"
 #include "commands/commands.h"
+#include "data/files/source.h"
 #include "run/run.h"
 
 /* The data gives the examples' real lengths, their number and their classes. A plan is also useful
@@ -11,7 +10,7 @@
 static void open_data_if_possible(Run *run) {
     const char *file = run->config.data.files[SPLIT_TRAIN];
     Error error;
-    if (!run->config.do_train || !file || access(file, R_OK) != 0 || run_open_data(run, &error))
+    if (!run->config.do_train || !file || !source_exists(file) || run_open_data(run, &error))
         return;
     log_note("planning without the data: %s", error.message);
     for (Split split = 0; split < SPLIT_COUNT; split++) {

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "config/entries.h"
+#include "data/files/source.h"
 
 static const char COMMAND_LINE[] = "command line";
 
@@ -11,9 +12,10 @@ typedef struct {
     ConfigEntries *entries;
     int argc, at; /* `at` is the word being read */
     char *const *argv;
-    /* If the word before this one was a flag's value: that flag, and whether it takes a path. */
+    /* If the word before this one was a flag's value: that flag, and whether it takes data files.
+     */
     const char *last_flag;
-    bool last_was_path;
+    bool takes_files;
     Error *error;
 } Parser;
 
@@ -65,7 +67,10 @@ static bool is_known(const Parser *p, const char *name) {
 
 /* A flag's value stays text, which every type can be read from, unless it is null or JSON. */
 static bool add_flag(Parser *p, const ConfigKey *key, const char *name, const char *text) {
-    const bool wants_text = key && key->kind == KEY_SETS && key->type == VALUE_TEXT && !key->list;
+    const bool lists_paths =
+        key && key->source && text[0] == '[' && ends_with(text, "]") && !source_exists(text);
+    const bool wants_text =
+        key && key->kind == KEY_SETS && key->type == VALUE_TEXT && !key->list && !lists_paths;
     Json value = {.type = JSON_STRING, .text = text, .length = strlen(text)};
     if (strcmp(text, "null") == 0 || strcmp(text, "None") == 0) {
         value = (Json){.type = JSON_NULL};
@@ -141,7 +146,7 @@ static bool read_flag(Parser *p) {
     if (text && !equals && has_config_extension(text) && !is_known(p, name))
         log_warning("%s is taken as the value of --%s, and not as a config", text, name);
     p->last_flag = text && needs_value ? name : NULL;
-    p->last_was_path = key && key->path;
+    p->takes_files = p->last_flag && key->source;
     return add_flag(p, key, name, text ? text : "true");
 }
 
@@ -169,12 +174,7 @@ static bool holds_data(const Parser *p, const KeySource *source, bool follows_fi
     return has_rows || (follows_file && source->count > 0);
 }
 
-static bool refuse_data(const Parser *p, const char *word, bool follows_file) {
-    if (follows_file)
-        return input_error(p->error,
-                           "%s: %s is a second file after --%s, which takes one; join the files, "
-                           "or give this one a flag of its own",
-                           COMMAND_LINE, word, p->last_flag);
+static bool refuse_data(const Parser *p, const char *word) {
     return input_error(p->error,
                        "%s: %s holds data and is not a config; put --train_file, "
                        "--validation_file or --test_file before it",
@@ -195,32 +195,52 @@ static bool refuse_stray_word(const Parser *p, const char *word) {
                        COMMAND_LINE, word);
 }
 
-static bool read_config_name(const Parser *p) {
-    const char *word = p->argv[p->at];
-    const bool follows_file = p->last_flag && p->last_was_path && ends_with(p->last_flag, "_file");
-    if (has_data_extension(word))
-        return refuse_data(p, word, follows_file);
-    if (entries_add_source(p->entries, (ConfigSource){.path = word}, p->error))
-        return !holds_data(p, &arrlast(p->entries->sources), follows_file) ||
-               refuse_data(p, word, follows_file);
+static bool have_same_extension(const char *a, const char *b) {
+    const char *extension = strrchr(path_base_name(a), '.');
+    return extension ? ends_with(b, extension) : !strchr(path_base_name(b), '.');
+}
 
+/* The shell turns a glob into several words, so a flag for data takes all that follow it. */
+static bool add_data_file(Parser *p, const char *word) {
+    Json *value = p->takes_files ? &arrlast(p->entries->flags) : NULL;
+    if (!value || value->type != JSON_STRING)
+        return refuse_data(p, word);
+    value->text =
+        entries_keep_string(p->entries, xformat("%s" SOURCE_SEPARATOR "%s", value->text, word));
+    value->length = strlen(value->text);
+    return true;
+}
+
+/* A word that is no flag and no flag's value is a config, or a further file of data. */
+static bool read_word(Parser *p) {
+    const char *word = p->argv[p->at];
+    const bool is_many = folder_exists(word) || (glob_has_wildcard(word) && !file_exists(word));
+    if (has_data_extension(word) || (p->takes_files && is_many))
+        return add_data_file(p, word);
+    if (entries_add_source(p->entries, (ConfigSource){.path = word}, p->error)) {
+        if (holds_data(p, &arrlast(p->entries->sources), p->takes_files)) {
+            entries_drop_last_file(p->entries);
+            return add_data_file(p, word);
+        }
+        p->last_flag = NULL;
+        p->takes_files = false;
+        return true;
+    }
     if (!file_exists(word))
         return has_config_extension(word) ? false : refuse_stray_word(p, word);
-    if (follows_file)
-        return error_within(p->error,
-                            "%s: --%s takes one file, so the second file was read as a config",
-                            COMMAND_LINE, p->last_flag);
-    return false;
+    if (!p->takes_files)
+        return false;
+    if (have_same_extension(p->argv[p->at - 1], word))
+        return add_data_file(p, word);
+    return error_within(p->error, "%s: this file after --%s was read as a config", COMMAND_LINE,
+                        p->last_flag);
 }
 
 bool entries_add_command_line(ConfigEntries *entries, int argc, char *const *argv, Error *error) {
     Parser p = {.entries = entries, .argc = argc, .argv = argv, .error = error};
     for (; p.at < argc; p.at++) {
-        const bool flag = is_flag(argv[p.at]);
-        if (!(flag ? read_flag(&p) : read_config_name(&p)))
+        if (!(is_flag(argv[p.at]) ? read_flag(&p) : read_word(&p)))
             return false;
-        if (!flag)
-            p.last_flag = NULL;
     }
     entries_add_flags(entries, entries->deepspeed_flags);
     entries_add_flags(entries, entries->flags);

@@ -62,6 +62,9 @@ const Json *entries_keep_document(ConfigEntries *entries, Json *document);
 MUST_CHECK bool entries_add_source(ConfigEntries *entries, ConfigSource source, Error *error);
 void entries_add_flags(ConfigEntries *entries, const Json *flags);
 
+/* Takes back the last source, which was a file. */
+void entries_drop_last_file(ConfigEntries *entries);
+
 /* Adds the configs that a command line names, and then its flags. It borrows `argv`. */
 MUST_CHECK bool entries_add_command_line(ConfigEntries *entries, int argc, char *const *argv,
                                          Error *error);

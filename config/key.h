@@ -71,6 +71,7 @@ typedef struct {
     bool pair;                 /* a list of two numbers, for this field and the next */
     bool list;                 /* text that may be given as a list, which is joined by commas */
     bool path;                 /* text that may start with "~/", and may differ between machines */
+    bool source;               /* a path that may be several, as data/files/source.h has them */
     /* Other names of the field that win over this one within a source, where the Trainer or
      * DeepSpeed lets them. Any other disagreement within a source is an error. */
     const char *yields_to[2];

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "config/entries.h"
+#include "data/files/source.h"
 
 enum { MOST_KEYS = 5000 }; /* about ten times the number of known keys */
 enum { MOST_ITEMS = 200 }; /* of a list */
@@ -98,6 +99,12 @@ bool entries_add_source(ConfigEntries *entries, ConfigSource from, Error *error)
     return true;
 }
 
+void entries_drop_last_file(ConfigEntries *entries) {
+    (void)arrpop(entries->sources);
+    (void)arrpop(entries->files);
+    json_free(arrpop(entries->documents));
+}
+
 void entries_add_flags(ConfigEntries *entries, const Json *flags) {
     const KeySource source = {flags, arrlenu(flags), .priority = (int)arrlen(entries->sources)};
     arrput(entries->sources, source);
@@ -164,6 +171,27 @@ static bool add_list(Flattener *f, const KeySource *source, const char *name, co
     text = text ? text : "none";
     add_entry(f, source, name, key,
               &(Json){JSON_STRING, items->line, .length = strlen(text), .text = text});
+    return true;
+}
+
+/* A list of paths becomes one text, with a line for each. */
+static bool add_paths(Flattener *f, const KeySource *source, const char *name, const ConfigKey *key,
+                      const Json *items, const char *place) {
+    JSON_EACH(item, items) {
+        if (!json_text(item) || item->length == 0 || strlen(item->text) != item->length)
+            return input_error(f->error, "%s: each item of %s must be a path in quotes", place,
+                               name);
+    }
+    char *joined = NULL;
+    JSON_EACH(item, items) {
+        buffer_append(&joined, slice_of(item > items->items ? SOURCE_SEPARATOR : ""));
+        buffer_append(&joined, slice_of(expand_home(f, item->text)));
+    }
+    const Slice all = buffer_slice(joined);
+    const char *text = entries_keep_string(f->entries, xstrndup(all.bytes, all.length));
+    add_entry(f, source, name, key,
+              &(Json){JSON_STRING, items->line, .length = all.length, .text = text});
+    arrfree(joined);
     return true;
 }
 
@@ -247,6 +275,8 @@ static bool add_member(Flattener *f, const KeySource *source, const char *name, 
                            place, name);
     } else if (key && key->list && (value->type == JSON_ARRAY || value->type == JSON_OBJECT)) {
         return add_list(f, source, name, key, value, place);
+    } else if (key && key->source && value->type == JSON_ARRAY) {
+        return add_paths(f, source, name, key, value, place);
     } else if (key) {
         add_entry(f, source, name, key, value);
     } else if (is_block) {

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "config/entries.h"
+#include "data/files/source.h"
 
 /* Only BingBertSquad and its ancestors name the model this way. */
 static bool is_bing_bert_squad(const Config *config) {
@@ -101,11 +102,11 @@ static void resolve_data_dir(Config *config) {
     bool used = false;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         const char *name = config->data.files[split] ? config->data.files[split] : usual[split];
-        if (!name || name[0] == '/')
+        if (!name)
             continue;
         const char *path =
-            entries_keep_string(config->entries, xformat("%s/%s", config->raw.data_dir, name));
-        if (file_exists(path)) {
+            entries_keep_string(config->entries, source_in_folder(name, config->raw.data_dir));
+        if (strcmp(path, name) != 0 && source_exists(path)) {
             config->data.files[split] = path;
             used = true;
         }

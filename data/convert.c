@@ -2,6 +2,7 @@
 
 #include "base/containers.h"
 #include "base/system/threads.h"
+#include "data/files/source.h"
 #include "data/record_builder.h"
 #include "data/samples/holdout.h"
 #include "data/samples/own_ids.h"
@@ -67,8 +68,10 @@ static void encode_block(void *context, int64_t index, int thread) {
     Conversion *conversion = context;
     Block *block = &conversion->blocks[index];
     block->builder = (RecordBuilder){.spec = conversion->spec, .split = conversion->split};
-    for (int64_t i = 0; i < arrlen(block->samples); i++)
+    for (int64_t i = 0; i < arrlen(block->samples); i++) {
+        block->builder.tally.file = block->samples[i].file;
         conversion->spec->task->encode(&block->builder, &block->samples[i]);
+    }
 }
 
 static bool write_joined(Conversion *conversion, Error *error) {
@@ -153,7 +156,7 @@ static bool convert_text(SampleReader *reader, TokenWriter *writer, Error *error
 
     const bool is_divided = reader->split != SPLIT_TEST && spec_holds_out_rows(spec);
     if (is_divided)
-        conversion->held_out = holdout_choose(path, spec, error);
+        conversion->held_out = holdout_choose(spec_file(spec, SPLIT_TRAIN), spec, error);
     const bool ok =
         (!is_divided || conversion->held_out) && convert_samples(conversion, reader, error);
     for (int i = 0; i < BATCH_BLOCKS; i++)
@@ -168,7 +171,8 @@ static bool reject_empty(const char *source, const Tally *tally, Error *error) {
     char *reason = NULL;
     for (TallyKind kind = TALLY_KINDS; !reason && kind-- > 0;)
         reason = tally_describe(tally, kind);
-    input_error(error, "%s: no row gives an example; %s", source, reason ? reason : "it is empty");
+    input_error(error, "%s: no row gives an example; %s", source_label(source).text,
+                reason ? reason : "it is empty");
     free(reason);
     return false;
 }
@@ -195,7 +199,7 @@ bool convert_check_divisible(const char *source, const DataSpec *spec, Split spl
            input_error(error,
                        "%s: validation_split_percentage divides rows of text, but this file holds "
                        "token ids; give the text, or a validation_file",
-                       source);
+                       source_label(source).text);
 }
 
 bool convert_file(const char *source, const DataSpec *spec, Split split, TokenWriter *writer,

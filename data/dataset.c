@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "data/convert.h"
+#include "data/files/source.h"
 #include "data/readers/layout.h"
 #include "data/samples/own_ids.h"
 #include "data/samples/unique_ids.h"
@@ -229,10 +230,28 @@ static void repeat_notes(const Dataset *dataset) {
 /* The names of the leader's columns if it is a table with no header, or NULL. The caller frees
  * them. */
 static char *guessed_names(const Dataset *leader) {
-    const bool is_table =
-        leader && dataset_is_from_text(leader) &&
-        (strcasestr(leader->source, ".csv") || strcasestr(leader->source, ".tsv"));
-    return is_table ? layout_guess_names(leader->source, &leader->spec.options) : NULL;
+    if (!leader || !dataset_is_from_text(leader))
+        return NULL;
+    char **files = source_files(spec_file(&leader->spec, leader->split), &(Error){0});
+    const bool is_table = files && (strcasestr(files[0], ".csv") || strcasestr(files[0], ".tsv"));
+    char *names = is_table ? layout_guess_names(files[0], &leader->spec.options) : NULL;
+    paths_free(files);
+    return names;
+}
+
+/* A glob or a folder easily takes in the file that was meant for evaluation. */
+static void warn_of_shared_files(const DataSpec *spec, Split split) {
+    const char *const *sources = spec->options.files;
+    if (!sources[SPLIT_TRAIN] || !sources[split] ||
+        strcmp(sources[split], sources[SPLIT_TRAIN]) == 0)
+        return;
+    char **trained = source_files(sources[SPLIT_TRAIN], &(Error){0});
+    char **own = source_files(sources[split], &(Error){0});
+    const char *shared = arrlen(trained) > 1 ? source_find_shared(own, trained) : NULL;
+    if (shared)
+        log_warning("%s is also among the training files, so its scores will be too good", shared);
+    paths_free(trained);
+    paths_free(own);
 }
 
 Dataset *dataset_open(const DataSpec *spec, Split split, const Dataset *leader, Error *error) {
@@ -240,9 +259,11 @@ Dataset *dataset_open(const DataSpec *spec, Split split, const Dataset *leader, 
     Dataset *dataset = NEW(Dataset, 1);
     dataset->spec = *spec;
     dataset->split = split;
-    dataset->source = spec_file(spec, split);
+    dataset->source = xstrdup(source_label(spec_file(spec, split)).text);
     if (leader)
         dataset->spec.settled_columns = leader->file.description.columns;
+    if (leader && leader->split == SPLIT_TRAIN)
+        warn_of_shared_files(spec, split);
     if (spec->task->settle_options)
         spec->task->settle_options(&dataset->spec, split, leader);
 
@@ -267,6 +288,7 @@ void dataset_close(Dataset *dataset) {
     if (dataset->task_state)
         dataset->spec.task->close(dataset->task_state);
     token_file_close(&dataset->file);
+    free(dataset->source);
     free(dataset->path);
     free(dataset);
 }

@@ -34,8 +34,8 @@ typedef struct Dataset {
     DatasetInfo info;
     DataSpec spec;
     Split split;
-    const char *source; /* the user's file */
-    char *path;         /* the token file */
+    char *source; /* the user's files, as messages name them */
+    char *path;   /* the token file */
     TokenFile file;
     int64_t first; /* the record that is example 0 */
     SpecialIds specials;

@@ -21,6 +21,7 @@ static const char *const subjects[TALLY_OF_TASK] = {
     [TALLY_JOINED_ROWS] = ("rows whose quoted cell takes in lines that look like rows of their "
                            "own; check their quotes"),
     [TALLY_ABOVE_HEADER] = "lines skipped above the header",
+    [TALLY_EMPTY_FILE] = "files that have no rows",
     [TALLY_REPEATED_HEADER] = "rows skipped because they repeat the header",
     [TALLY_NO_TEXT] = "rows skipped because their text is empty",
     [TALLY_NO_ANSWER] = "rows skipped because they have no label or answer",
@@ -46,8 +47,9 @@ static void count(Tally *tally, TallyKind kind, const char *noun, Slice name) {
     if (at >= TALLY_PLACES)
         return;
     name = slice_shorten(name, 48);
-    (void)snprintf(tally->kinds[kind].places[at], sizeof tally->kinds[kind].places[at], "%s%.*s",
-                   noun, (int)name.length, name.bytes);
+    (void)snprintf(tally->kinds[kind].places[at], sizeof tally->kinds[kind].places[at],
+                   "%s%.*s%s%.*s", noun, (int)name.length, name.bytes, tally->file ? " in " : "",
+                   SLICE_ARG(slice_of(tally->file ? tally->file : "")));
 }
 
 void tally_line(Tally *tally, TallyKind kind, int64_t line) {
@@ -80,8 +82,6 @@ char *tally_describe(const Tally *tally, TallyKind kind) {
         return NULL;
     const char *subject =
         kind < TALLY_OF_TASK ? subjects[kind] : tally->task_subjects[kind - TALLY_OF_TASK];
-    if (kind < TALLY_FIRST_COUNTED)
-        return xformat("%s (%s)", subject, tally->kinds[kind].places[0]);
     char *places = NULL;
     for (int64_t i = 0; i < min64(total, TALLY_PLACES); i++) {
         /* One row may be counted several times. */
@@ -90,8 +90,10 @@ char *tally_describe(const Tally *tally, TallyKind kind) {
         buffer_append(&places, slice_of(i > 0 ? ", " : ""));
         buffer_append(&places, slice_of(tally->kinds[kind].places[i]));
     }
-    char *sentence = xformat("%s: %s (%.*s%s)", subject, format_count(total).text,
-                             (int)arrlen(places), places, total > TALLY_PLACES ? ", ..." : "");
+    const bool is_counted = kind >= TALLY_FIRST_COUNTED;
+    char *sentence = xformat("%s%s%s (%.*s%s)", subject, is_counted ? ": " : "",
+                             is_counted ? format_count(total).text : "", (int)arrlen(places),
+                             places, total > TALLY_PLACES ? ", ..." : "");
     arrfree(places);
     return sentence;
 }

@@ -15,6 +15,7 @@ typedef enum {
 
     TALLY_ABOVE_HEADER,
     TALLY_FIRST_COUNTED = TALLY_ABOVE_HEADER,
+    TALLY_EMPTY_FILE,
     TALLY_STRAY_QUOTE,
     TALLY_JOINED_ROWS,
     TALLY_REPEATED_HEADER,
@@ -45,8 +46,9 @@ enum { TALLY_PLACES = 5 };
 typedef struct {
     struct {
         int64_t count;
-        char places[TALLY_PLACES][64]; /* of the first few rows that were counted */
+        char places[TALLY_PLACES][160]; /* of the first few rows that were counted */
     } kinds[TALLY_KINDS];
+    const char *file; /* borrowed: if a split has several files, the one that places are now in */
     const char *const *task_subjects;
     char columns[256]; /* a sentence on the choice of columns, or empty; it is not merged */
 } Tally;

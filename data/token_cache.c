@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "data/convert.h"
-#include "data/readers/columnar/shards.h"
+#include "data/files/source.h"
 
 /* Raise this when the same data and options come to give other records. */
 enum { CONVERSION_REVISION = 5 };
@@ -42,30 +42,32 @@ static bool mix_file(uint64_t *key, const char *path, Error *error) {
     return ok;
 }
 
-static bool mix_content(uint64_t *key, const char *source, Error *error) {
-    char **shards = shards_list(source, error);
-    bool ok = shards;
-    for (int64_t i = 0; ok && i < arrlen(shards); i++)
-        ok = mix_file(key, shards[i], error);
-    shards_free(shards);
-    return ok;
-}
-
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+/* Of several files, the names count too, because the token file's warnings give them. */
+static bool mix_content(uint64_t *key, char *const *files, Error *error) {
+    const size_t shared = source_shared_length(files);
+    for (int64_t i = 0; i < arrlen(files); i++) {
+        if (arrlen(files) > 1)
+            *key = mix_bytes(*key, files[i] + shared, strlen(files[i] + shared));
+        if (is_token_file(files[i]))
+            return input_error(error,
+                               "%s: a token file must be a split's only file, and be given by its "
+                               "own path",
+                               files[i]);
+        if (!mix_file(key, files[i], error))
+            return false;
+    }
+    return true;
 }
 
 /* The config's keys come in through options->hash. The rest follows from the model and the split.
- */
-static uint64_t settings_key(const DataSpec *spec, Split split) {
+ * `name` is the first file's, whose extension says how to read it. */
+static uint64_t settings_key(const DataSpec *spec, Split split, const char *name) {
     const DataOptions *options = &spec->options;
     const int64_t numbers[] = {
         CONVERSION_REVISION,   split,
         spec->encoder_decoder, spec->vocabulary_size,
         spec->type_count,      spec_longest(spec, split).target,
     };
-    const char *name = base_name(spec_file(spec, split)); /* its extension says how to read it */
     ASSERT(options->hash);
     uint64_t key = spec->tokenizer ? tokenizer_vocabulary(spec->tokenizer)->cache_key : 0;
     key = mix_bytes(random_at(key, options->hash(options)), numbers, sizeof numbers);
@@ -138,8 +140,9 @@ static bool is_token_file_name(const char *name) {
 
 /* The data file's name leads, so that people can tell the token files apart. Whatever is not safe
  * to show or to type in a shell becomes "_". The caller frees the result. */
-static char *token_file_name(const char *source, uint64_t key) {
-    char *name = xformat("%.*s-%016" PRIx64 ".tokens", SLICE_ARG(slice_of(base_name(source))), key);
+static char *token_file_name(const char *path, uint64_t key) {
+    char *name =
+        xformat("%.*s-%016" PRIx64 ".tokens", SLICE_ARG(slice_of(path_base_name(path))), key);
     const bool is_printable = strcmp(text_escaped(name).text, name) == 0;
     for (unsigned char *c = (unsigned char *)name; *c; c++)
         if (*c < 0x80 ? !isalnum(*c) && !strchr("._-+", *c) : !is_printable)
@@ -165,12 +168,13 @@ static bool open_or_make(const DataSpec *spec, Split split, const char *path, To
 }
 
 char *token_cache_open(const DataSpec *spec, Split split, TokenFile *file, Error *error) {
-    const char *source = spec_file(spec, split);
-    uint64_t key = settings_key(spec, split);
-    if (!mix_content(&key, source, error))
+    char **files = source_files(spec_file(spec, split), error);
+    if (!files)
         return NULL;
-    char *name = token_file_name(source, key);
-    char *path = cache_path(&spec->options, name, error);
+    uint64_t key = settings_key(spec, split, path_base_name(files[0]));
+    char *name = mix_content(&key, files, error) ? token_file_name(files[0], key) : NULL;
+    paths_free(files);
+    char *path = name ? cache_path(&spec->options, name, error) : NULL;
     free(name);
     if (path && open_or_make(spec, split, path, file, error))
         return path;

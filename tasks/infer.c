@@ -64,12 +64,11 @@ static const Task *task_of_table(const DataOptions *given, const ModelFolder *mo
                                  bool encoder_decoder, Error *error) {
     DataOptions options = *given;
     options.is_known_column = task_knows_column;
-    const char *path = options.files[split];
     const Task *task = NULL;
     Tally unused = {0};
     Table table;
-    if (table_open(&table, path, &options, split == SPLIT_TEST ? TABLE_TEST_FILE : 0, &unused,
-                   error)) {
+    if (table_open(&table, options.files[split], &options,
+                   split == SPLIT_TEST ? TABLE_TEST_FILE : 0, &unused, error)) {
         const TaskClues clues = {.options = &options,
                                  .row = &table.header.row,
                                  .model = model,
@@ -78,11 +77,11 @@ static const Task *task_of_table(const DataOptions *given, const ModelFolder *mo
         task = likeliest_task(&clues, encoder_decoder);
         const bool is_plain_text = table.row.fields == &table.object;
         if (task && task->data.noise && is_plain_text && split != SPLIT_TEST)
-            warn_of_hidden_labels(path, &options);
+            warn_of_hidden_labels(table.path, &options);
         if (!task) {
             char *columns = columns_describe(&table), *choices = describe_choices(encoder_decoder);
-            input_error(error, "%s: cannot tell the task from this file; %s; %s", path, columns,
-                        choices);
+            input_error(error, "%s: cannot tell the task from this file; %s; %s", table.path,
+                        columns, choices);
             free(columns);
             free(choices);
         }

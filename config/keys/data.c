@@ -32,13 +32,13 @@ static const char *lacks_text_columns(const Config *config) {
 /* clang-format off */
 const ConfigKey data_keys[] = {
     SET("train_file", data.files[SPLIT_TRAIN], TOKENS, ALL,
-        "the training data", PATH, THROUGH("the file"), WHEN(reads_train_file)),
+        "the training data: files, globs or folders", SOURCE, THROUGH("the file"), WHEN(reads_train_file)),
     SET("validation_file", data.files[SPLIT_VALIDATION], TOKENS, RUN | PLAN | TOKENIZE,
-        "the data to evaluate on", PATH, THROUGH("the file"), WHEN(evaluates)),
+        "the data to evaluate on", SOURCE, THROUGH("the file"), WHEN(evaluates)),
     SET("test_file", data.files[SPLIT_TEST], TOKENS, RUN | PLAN | TOKENIZE,
-        "the data to predict on", PATH, THROUGH("the file"), WHEN(predicts)),
+        "the data to predict on", SOURCE, THROUGH("the file"), WHEN(predicts)),
     SET("predict_file", raw.predict_file, TOKENS, RUN | PLAN | TOKENIZE,
-        "run_squad.py's name for validation_file; with do_predict, for test_file", PATH,
+        "run_squad.py's name for validation_file; with do_predict, for test_file", SOURCE,
         THROUGH("the file")),
     SET("data_dir", raw.data_dir, TOKENS, ALL, "a folder to look in first for the data files", PATH,
         THROUGH("the file")),

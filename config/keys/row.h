@@ -40,6 +40,7 @@ enum {
 #define ALSO {"", 0} /* the choices after it are accepted, but messages do not offer them */
 #define IF_TRUE(value) CHOICES({"true", value}, {"false", CHOICE_NOTHING})
 #define PATH .path = true
+#define SOURCE PATH, .source = true
 #define WHEN(...) .conditions = {__VA_ARGS__}
 #define FOR_TASKS(feature) .task_feature = FEATURE_##feature
 #define YIELDS_TO(...) .yields_to = {__VA_ARGS__}

@@ -4,6 +4,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
+#include <sys/stat.h>
+
+#include "base/containers.h"
+#include "data/files/source.h"
 
 /* Whether the file's name ends in `extension`, with or without ".gz" after it. */
 static bool is_named(const char *path, const char *extension) {
@@ -97,24 +101,6 @@ static bool open_reader(Table *table, const DataOptions *options, Error *error) 
     return table->json;
 }
 
-bool table_open(Table *table, const char *path, const DataOptions *options, int flags, Tally *tally,
-                Error *error) {
-    *table = (Table){
-        .path = path, .number = -1, .file = {path, options->encoding, tally}, .flags = flags};
-    if (!open_reader(table, options, error))
-        return false;
-    ReadResult result = table_advance(table, error);
-    if (result == READ_END)
-        return input_error(error, "%s: the file has no rows of data", path);
-    if (result != READ_ONE)
-        return false;
-    table->header = table->columnar    ? columnar_header(table->columnar)
-                    : table->json      ? json_rows_header(table->json)
-                    : table->delimited ? delimited_header(table->delimited)
-                                       : (TableHeader){table->row, table->row.fields->length};
-    return true;
-}
-
 static ReadResult next_plain(Table *table, Error *error) {
     ReadResult result = table->flags & TABLE_TEST_FILE
                             ? data_lines_next_inner(&table->plain, error)
@@ -131,8 +117,7 @@ static ReadResult next_plain(Table *table, Error *error) {
     return READ_ONE;
 }
 
-ReadResult table_advance(Table *table, Error *error) {
-    table->number++;
+static ReadResult next_in_file(Table *table, Error *error) {
     if (table->columnar)
         return columnar_next(table->columnar, &table->row, error);
     if (table->json)
@@ -144,17 +129,114 @@ ReadResult table_advance(Table *table, Error *error) {
     return next_plain(table, error);
 }
 
-void table_close(Table *table) {
+static void close_reader(Table *table) {
     columnar_close(table->columnar);
     json_rows_close(table->json);
     delimited_close(table->delimited);
     conll_close(table->conll);
     data_lines_close(&table->plain);
+    table->columnar = NULL;
+    table->json = NULL;
+    table->delimited = NULL;
+    table->conll = NULL;
+    table->decimal_comma = table->guessed_names = false;
+}
+
+static bool has_no_bytes(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size == 0;
+}
+
+/* Reads the first row of the next file. Among several, a file may be empty, as Spark leaves some.
+ */
+static ReadResult open_next_file(Table *table, Error *error) {
+    const bool several = arrlen(table->paths) > 1;
+    const char *path = table->paths[table->opened++];
+    Tally *tally = table->file.tally;
+    ReadResult result = READ_END;
+    if (!several || !has_no_bytes(path)) {
+        close_reader(table);
+        table->path = table->file.path = path;
+        table->file.encoding = table->options.encoding;
+        tally->file = several ? path + table->shared_length : NULL;
+        result =
+            open_reader(table, &table->options, error) ? next_in_file(table, error) : READ_ERROR;
+    }
+    if (result == READ_END && several) {
+        tally->file = NULL;
+        tally_text(tally, TALLY_EMPTY_FILE, slice_of(path + table->shared_length));
+    }
+    return result;
+}
+
+/* Moves to the first row of the next file that has one. */
+static ReadResult advance_file(Table *table, Error *error) {
+    ReadResult result = READ_END;
+    while (result == READ_END && table->opened < arrlen(table->paths))
+        result = open_next_file(table, error);
+    if (result == READ_ONE)
+        table->header = table->columnar    ? columnar_header(table->columnar)
+                        : table->json      ? json_rows_header(table->json)
+                        : table->delimited ? delimited_header(table->delimited)
+                                           : (TableHeader){table->row, table->row.fields->length};
+    return result;
+}
+
+bool table_open(Table *table, const char *source, const DataOptions *options, int flags,
+                Tally *tally, Error *error) {
+    *table = (Table){.paths = source_files(source, error),
+                     .options = *options,
+                     .flags = flags,
+                     .file.tally = tally};
+    if (!table->paths)
+        return false;
+    table->shared_length = source_shared_length(table->paths);
+    const ReadResult result = advance_file(table, error);
+    if (result == READ_END)
+        return input_error(error, "%s: the %s no rows of data", source_label(source).text,
+                           arrlen(table->paths) > 1 ? "files have" : "file has");
+    if (result != READ_ONE)
+        return false;
+    table->first_path = table->path;
+    table->first_columns = file_columns_of(&table->header.row, table->columnar);
+    if (table->guessed_names && table->opened < arrlen(table->paths))
+        table->options.leader_column_names = table->first_guessed_names =
+            layout_guess_names(table->path, options);
+    return true;
+}
+
+static bool check_columns(const Table *table, Error *error) {
+    for (int64_t i = 0; i < arrlen(table->first_columns); i++) {
+        const FileColumn *column = &table->first_columns[i];
+        if ((!table->is_read || table->is_read(table->is_read_context, column->name)) &&
+            !file_column_check(column, table->first_path, &table->header.row, table->columnar,
+                               error))
+            return error_within(error, "%s", table->path);
+    }
+    return true;
+}
+
+ReadResult table_advance(Table *table, Error *error) {
+    table->number++;
+    ReadResult result = next_in_file(table, error);
+    if (result != READ_END)
+        return result;
+    result = advance_file(table, error);
+    return result != READ_ONE || check_columns(table, error) ? result : READ_ERROR;
+}
+
+void table_close(Table *table) {
+    close_reader(table);
+    if (table->file.tally)
+        table->file.tally->file = NULL;
+    paths_free(table->paths);
+    file_columns_free(table->first_columns);
+    free(table->first_guessed_names);
     *table = (Table){0};
 }
 
 const Json *table_class_names(const Table *table, const char *column) {
-    return table->columnar ? columnar_class_names(table->columnar, column) : NULL;
+    return file_columns_class_names(table->first_columns, column);
 }
 
 /* A value that could not be decoded looks like null, which may be all that the task objects to. */

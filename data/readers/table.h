@@ -1,10 +1,11 @@
-/* Reads any data file as rows: JSON, JSON Lines, CSV, TSV, CoNLL columns, Parquet, Arrow, or plain
- * lines, which form a column named "text". */
+/* Reads data files as rows: JSON, JSON Lines, CSV, TSV, CoNLL columns, Parquet, Arrow, or plain
+ * lines, which form a column named "text". A source of several files is read as one table. */
 #pragma once
 
 #include "data/readers/columnar/columnar.h"
 #include "data/readers/conll.h"
 #include "data/readers/delimited.h"
+#include "data/readers/file_columns.h"
 #include "data/readers/json_rows.h"
 #include "data/readers/lines.h"
 
@@ -15,15 +16,28 @@ typedef enum {
 } TableFlags;
 
 typedef struct {
-    const char *path;
+    const char *path;   /* of the current row's file; valid until table_close */
     TableHeader header; /* valid only while the table is at its first row */
     Row row;            /* valid until table_advance */
-    int64_t number;     /* the row's number, from 0 */
+    int64_t number;     /* the row's number among those of all the files, from 0 */
     bool decimal_comma; /* cells are separated by semicolons, so "2,5" is a number */
     bool guessed_names; /* it has no header, and its columns were named by what they hold */
 
-    DataFile file;
+    /* Optional. Says which of the first file's columns the other files must have too. Without it,
+     * they must have all. */
+    bool (*is_read)(const void *context, const char *column);
+    const void *is_read_context;
+
+    char **paths;           /* an stb_ds array of all the files */
+    int64_t opened;         /* how many of them have been opened */
+    size_t shared_length;   /* of the folders that the paths start with */
+    const char *first_path; /* of the first file that has rows */
+    FileColumn *first_columns;
+    char *first_guessed_names;
+    DataOptions options;
     int flags;
+
+    DataFile file;
     /* Exactly one of these reads the file. */
     Conll *conll;
     Columnar *columnar;
@@ -33,17 +47,17 @@ typedef struct {
     Json line, object; /* the row that `plain` has read */
 } Table;
 
-/* Opens the file at its first row, and fails if it has none. `flags` is a sum of TableFlags. A text
- * file that is neither JSON nor named .csv or .tsv is plain lines, unless it has a header or the
- * options give column_names. The table borrows `path`, `options` and `tally`, and must not be
- * moved. Close it even after an error. */
-MUST_CHECK bool table_open(Table *table, const char *path, const DataOptions *options, int flags,
+/* Opens a source (see data/files/source.h) at its first row, and fails if it has none. `flags` is a
+ * sum of TableFlags. A text file that is neither JSON nor named .csv or .tsv is plain lines, unless
+ * it has a header or the options give column_names. The table borrows `tally` and the strings of
+ * `options`, and must not be moved. Close it even after an error. */
+MUST_CHECK bool table_open(Table *table, const char *source, const DataOptions *options, int flags,
                            Tally *tally, Error *error);
 MUST_CHECK ReadResult table_advance(Table *table, Error *error);
 void table_close(Table *table);
 
-/* The names that the file gives a column's classes, as a list of strings in the order of their
- * numbers, or NULL. Rows hold the names. The list is valid until table_advance. */
+/* The names that the files give a column's classes, as a list of strings in the order of their
+ * numbers, or NULL. Rows hold the names. The list is valid until table_close. */
 const Json *table_class_names(const Table *table, const char *column);
 
 /* Rejects the current row, with "path:line: " or "path: row N: " before the message. Returns

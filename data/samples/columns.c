@@ -69,6 +69,10 @@ static bool is_taken(const Columns *columns, Slice name) {
     return is_listed(columns->answer, name) || template_uses(columns->source_template, name);
 }
 
+bool columns_include(const Columns *columns, Slice name) {
+    return is_taken(columns, name) || (columns->id && same_name(name, columns->id));
+}
+
 bool column_rules_know(const ColumnRules *rules, const DataOptions *options, Slice name) {
     name = slice_trim(name); /* A name may be padded at length, so it is trimmed only once. */
     Columns named = rules->named_by_options(options);

@@ -48,6 +48,9 @@ MUST_CHECK bool columns_find(const Table *table, const DataSpec *spec, Split spl
                              Columns *columns, Tally *tally, Error *error);
 void columns_free(Columns *columns);
 
+/* Whether `name` is one of the chosen columns. */
+bool columns_include(const Columns *columns, Slice name);
+
 /* A copy of an option's value, for Columns to own. It takes NULL. */
 char *column_name_copy(const char *name);
 

@@ -2,6 +2,7 @@
 
 #include "base/containers.h"
 #include "base/random.h"
+#include "data/files/source.h"
 #include "data/samples/sample.h"
 
 typedef struct {
@@ -102,7 +103,7 @@ bool *holdout_choose(const char *path, const DataSpec *spec, Error *error) {
             input_error(error,
                         "%s: there is too little data to hold out a share of it; add rows, or give "
                         "a validation_file",
-                        path);
+                        source_label(path).text);
             arrfree(held);
         }
     }

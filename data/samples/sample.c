@@ -4,9 +4,21 @@
 #include "data/readers/annotations.h"
 #include "data/samples/template.h"
 
+/* An annotation tool's export has no column for labels until some row has one. */
+static bool reads_column(const void *context, const char *column) {
+    const SampleReader *reader = context;
+    const Columns *columns = &reader->columns;
+    if ((reader->table->row.is_export || reader->is_flat_export) && columns->answer &&
+        same_name(slice_of(column), columns->answer))
+        return false;
+    return columns_include(columns, slice_of(column));
+}
+
 bool samples_open(SampleReader *reader, Table *table, const DataSpec *spec, Split split,
                   Tally *tally, Error *error) {
     *reader = (SampleReader){.table = table, .tally = tally, .spec = spec, .split = split};
+    table->is_read = reads_column;
+    table->is_read_context = reader;
     tally->task_subjects = spec->task->tally_subjects;
     reader->is_flat_export = annotations_is_flat_export(&table->header.row);
     return columns_find(table, spec, split, &reader->columns, tally, error);
@@ -153,7 +165,8 @@ static bool read_texts_and_answer(SampleReader *reader, Sample *sample, Error *e
 
 static bool read_sample(SampleReader *reader, Sample *sample, Error *error) {
     const TaskData *task = reader->spec->task;
-    *sample = (Sample){.line = reader->table->row.line, .answer_start = -1};
+    *sample =
+        (Sample){.file = reader->tally->file, .line = reader->table->row.line, .answer_start = -1};
     arrsetlen(reader->answers, 0);
     arrsetlen(reader->source, 0);
     const bool ok = read_row_id(reader->table, reader->columns.id, &reader->id, error) &&

@@ -6,6 +6,7 @@
 #include "data/spec.h"
 
 typedef struct Sample {
+    const char *file; /* for Tally.file */
     int64_t line;
     Slice id;              /* the row's number from 0 if it has none */
     Slice first, second;   /* as in Columns; second.bytes is NULL when there is one text */
@@ -28,7 +29,8 @@ typedef struct SampleReader {
     LabelSpelling *spellings;             /* an stb_ds map, for the token file */
 } SampleReader;
 
-/* Reads from the table's current row on. Close the reader even after an error. */
+/* Reads from the table's current row on. The reader must not be moved. Close it even after an
+ * error. */
 MUST_CHECK bool samples_open(SampleReader *reader, Table *table, const DataSpec *spec, Split split,
                              Tally *tally, Error *error);
 /* Skips and counts the rows that have nothing to learn from. The sample lasts until the next call.

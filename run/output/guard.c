@@ -12,6 +12,7 @@
 #include "base/random.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/run_record.h"
+#include "data/files/source.h"
 #include "offload/state_file.h"
 #include "run/fingerprint.h"
 #include "run/output/files.h"
@@ -32,13 +33,20 @@ bool output_has_tokenizer(const Run *run) {
     return run->tokenizer && path_is_same(tokenizer_folder(run).text, output_dir(&run->config));
 }
 
+static void protect_data(OutputDir *output, const char *source) {
+    char **files = source ? source_files(source, &(Error){0}) : NULL;
+    for (int64_t i = 0; i < arrlen(files); i++)
+        output_dir_protect(output, files[i]);
+    paths_free(files);
+}
+
 void output_protect_inputs(Run *run) {
     const Config *config = &run->config;
     OutputDir *output = &run->output;
     for (int i = 0; i < arrlen(config->source_files); i++)
         output_dir_protect(output, config->source_files[i]);
     for (Split split = 0; split < SPLIT_COUNT; split++)
-        output_dir_protect(output, config->data.files[split]);
+        protect_data(output, config->data.files[split]);
     if (config->data.class_names && file_exists(config->data.class_names))
         output_dir_protect(output, config->data.class_names);
     if (run->folder) {

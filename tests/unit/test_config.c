@@ -188,15 +188,23 @@ TEST(a_flags_value_never_becomes_a_config) {
     CHECK_INT(config.seed, 7);
 }
 
-TEST(stray_words_and_second_data_files_are_named) {
+TEST(stray_words_are_named_and_further_data_files_are_taken) {
     test_write("rows.json", "{\"text\": \"a\"}\n{\"text\": \"b\"}\n");
     test_write("row.json", "{\"text\": \"a\"}\n");
     test_write("squad.json", "{\"version\": 1, \"data\": [{\"title\": \"t\"}]}");
     CHECK_REJECTS(load("{}", "evaluate"), "stray word \"evaluate\"");
     CHECK_REJECTS(load("{}", "--source_prefix translate English"), "--source_prefix takes one");
-    CHECK_REJECTS(load("{}", "--train_file a.csv b.csv"), "b.csv is a second file after --train");
-    CHECK_REJECTS(load("{}", "--train_file x.json row.json"), "row.json is a second file");
-    CHECK_REJECTS(load("{}", "--train_file x.json rows.json"), "--train_file takes one file");
+    LOAD("{}", "--train_file a.csv b.csv more/*.txt");
+    CHECK_TEXT(config.data.files[SPLIT_TRAIN], "a.csv\nb.csv\nmore/*.txt");
+    LOAD("{}", "--train_file x.json row.json rows.json squad.json");
+    CHECK_TEXT(config.data.files[SPLIT_TRAIN], "x.json\nrow.json\nrows.json\nsquad.json");
+    LOAD("{train_file: ['a,b.csv', 'c.csv']}", "--test_file ['d','e'] --validation_file [ab].csv");
+    CHECK_TEXT(config.data.files[SPLIT_TRAIN], "a,b.csv\nc.csv");
+    CHECK_TEXT(config.data.files[SPLIT_TEST], "d\ne");
+    CHECK_TEXT(config.data.files[SPLIT_VALIDATION], "[ab].csv");
+    CHECK_REJECTS(load("{train_file: ['a', 1]}", ""), "each item of train_file must be a path");
+    CHECK_REJECTS(load("{}", "--train_file a.txt rows.json"), "was read as a config");
+    CHECK_REJECTS(load("{}", "--seed 1 b.csv"), "b.csv holds data and is not a config");
     CHECK_REJECTS(load("{}", "squad.json"), "squad.json holds data and is not a config");
     test_write("b.json", "{seed: 7}");
     LOAD("{}", "--train_file a.csv b.json");

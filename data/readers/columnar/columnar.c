@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "data/readers/arrow/arrow.h"
 #include "data/readers/columnar/class_label.h"
-#include "data/readers/columnar/shards.h"
 #include "data/readers/parquet/parquet.h"
 
 /* The header has each column's first value that is not null, if it comes within this many rows. */
@@ -18,25 +17,18 @@ typedef struct {
     char *name;
     bool is_repeated; /* another column has the same name */
     bool is_decoded, is_decoded_in_header;
-    const Json *class_names; /* in the current shard's metadata, or NULL */
+    const Json *class_names; /* in the file's metadata, or NULL */
 } Column;
 
-/* The file that is being read. */
-typedef struct {
+struct Columnar {
     const char *path;
     BinaryFile file;
     const ColumnarFormat *format;
-    void *state;
+    void *state; /* the format's */
     Json *metadata;
-    int64_t rows; /* in its batches so far */
-} Shard;
-
-struct Columnar {
-    char **paths;
-    int64_t shards_opened;
-    Shard shard;
+    int64_t rows;                  /* in its batches so far */
     int64_t batch_rows, batch_row; /* the size of the current batch, and our place in it */
-    int64_t row_number;            /* in the whole table, from 1 */
+    int64_t row_number;            /* from 1 */
 
     Column *columns;
     Json *fields, *header_fields; /* one for each column */
@@ -63,13 +55,12 @@ static const ColumnarFormat *format_of(const BinaryFile *file) {
 }
 
 bool columnar_recognizes(const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return false;
     BinaryFile file;
     Error ignored; /* Whichever reader follows meets the same error. */
-    if (!S_ISREG(status.st_mode) || !file_open(path, &file.descriptor, &file.size, &ignored))
-        return S_ISDIR(status.st_mode);
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
+        !file_open(path, &file.descriptor, &file.size, &ignored))
+        return false;
     const ColumnarFormat *format = format_of(&file);
     /* A text file may start with "PAR1" too, but it does not go on with a control character. */
     char byte;
@@ -91,15 +82,6 @@ static bool reject_other_file(const BinaryFile *file, Error *error) {
     return input_error(error, file->size == 0 ? "the file is empty"
                                               : "the file is neither Parquet nor Arrow; if it is "
                                                 "text, end its name in .csv, .jsonl or .txt");
-}
-
-static void close_shard(Shard *shard) {
-    if (shard->state)
-        shard->format->close(shard->state);
-    if (shard->path)
-        (void)close(shard->file.descriptor); /* It was only read. */
-    json_free(shard->metadata);
-    *shard = (Shard){0};
 }
 
 /* No task takes an empty object as a text or a label, so one that forgets to have a field decoded
@@ -136,60 +118,44 @@ static bool add_columns(Columnar *reader, const Slice *names, Error *error) {
     return ok;
 }
 
-static bool check_same_columns(const Columnar *reader, const Slice *names, Error *error) {
-    bool same = arrlen(names) == arrlen(reader->columns);
-    for (int64_t i = 0; same && i < arrlen(names); i++)
-        same = slice_equal(names[i], slice_of(reader->columns[i].name));
-    return same || input_error(error, "its columns differ from those of %s", reader->paths[0]);
-}
-
 static bool read_class_names(Columnar *reader, Slice json, Error *error) {
-    Shard *shard = &reader->shard;
     if (json.length > 0) {
         if (utf8_valid_length(json.bytes, json.length) != json.length)
             return reject_damaged(error, "its huggingface metadata is not text");
-        shard->metadata =
+        reader->metadata =
             json_parse(json.bytes, json.length, JSON_STRICT, "huggingface metadata", 1, error);
-        if (!shard->metadata)
+        if (!reader->metadata)
             return false;
     }
     /* Rows of token ids go to the model as they are, so their labels must stay numbers. */
-    const Json *metadata = field_get(&reader->object, "input_ids") ? NULL : shard->metadata;
+    const Json *metadata = field_get(&reader->object, "input_ids") ? NULL : reader->metadata;
     for (int64_t i = 0; i < arrlen(reader->columns); i++)
         reader->columns[i].class_names = class_label_names(metadata, reader->columns[i].name);
     return true;
 }
 
 static bool read_schema(Columnar *reader, Error *error) {
-    Shard *shard = &reader->shard;
-    shard->format = format_of(&shard->file);
-    if (!shard->format)
-        return reject_other_file(&shard->file, error);
+    reader->format = format_of(&reader->file);
+    if (!reader->format)
+        return reject_other_file(&reader->file, error);
     ColumnarSchema schema = {0};
-    shard->state = shard->format->open(&shard->file, &schema, error);
-    const bool ok = shard->state &&
-                    (reader->columns ? check_same_columns(reader, schema.names, error)
-                                     : add_columns(reader, schema.names, error)) &&
+    reader->state = reader->format->open(&reader->file, &schema, error);
+    const bool ok = reader->state && add_columns(reader, schema.names, error) &&
                     read_class_names(reader, schema.huggingface, error);
     arrfree(schema.names);
     return ok;
 }
 
-static bool open_next_shard(Columnar *reader, Error *error) {
-    Shard *shard = &reader->shard;
-    const char *path = reader->paths[reader->shards_opened++];
-    close_shard(shard);
-    if (!file_open(path, &shard->file.descriptor, &shard->file.size, error))
-        return false;
-    shard->path = path;
-    return read_schema(reader, error) || error_within(error, "%s", path);
-}
-
 Columnar *columnar_open(const char *path, Error *error) {
+    BinaryFile file;
+    if (!file_open(path, &file.descriptor, &file.size, error))
+        return NULL;
     Columnar *reader = NEW(Columnar, 1);
-    reader->paths = shards_list(path, error);
-    if (reader->paths && open_next_shard(reader, error))
+    reader->path = path;
+    reader->file = file;
+    if (read_schema(reader, error))
         return reader;
+    error_within(error, "%s", path);
     columnar_close(reader);
     return NULL;
 }
@@ -197,8 +163,10 @@ Columnar *columnar_open(const char *path, Error *error) {
 void columnar_close(Columnar *reader) {
     if (!reader)
         return;
-    close_shard(&reader->shard);
-    shards_free(reader->paths);
+    if (reader->state)
+        reader->format->close(reader->state);
+    (void)close(reader->file.descriptor); /* It was only read. */
+    json_free(reader->metadata);
     for (int64_t i = 0; i < arrlen(reader->columns); i++)
         free(reader->columns[i].name);
     arrfree(reader->columns);
@@ -213,17 +181,17 @@ void columnar_close(Columnar *reader) {
 /* Sets the value of `field`, from a row of the current batch. It is null after an error. */
 static bool decode(Columnar *reader, int64_t index, int64_t row, ValueStore *store, Json *field,
                    Error *error) {
-    const Shard *shard = &reader->shard;
     const Column *column = &reader->columns[index];
     Json value;
     const bool ok =
         (!column->is_repeated || input_error(error, "two columns have this name; rename one")) &&
-        shard->format->read_value(shard->state, index, row, store, &value, error) &&
+        reader->format->read_value(reader->state, index, row, store, &value, error) &&
         (!column->class_names || class_label_apply(column->class_names, &value, error));
     if (!ok) {
         value = (Json){.type = JSON_NULL};
-        error_within(error, "%s: row %" PRId64 ", column \"%.*s\"", shard->path,
-                     shard->rows - reader->batch_rows + row + 1, SLICE_ARG(slice_of(column->name)));
+        error_within(error, "%s: row %" PRId64 ", column \"%.*s\"", reader->path,
+                     reader->rows - reader->batch_rows + row + 1,
+                     SLICE_ARG(slice_of(column->name)));
     }
     value.key = field->key;
     value.key_length = field->key_length;
@@ -259,25 +227,22 @@ static void decode_header_field(void *context, const Json *field) {
 }
 
 /* A few bytes can stand for any number of equal rows, which would take days to go through. */
-static bool count_rows(Shard *shard, int64_t rows, Error *error) {
-    const int64_t most = (1 << 24) + TEXT_MOST_PACKING * shard->file.size;
+static bool count_rows(Columnar *reader, int64_t rows, Error *error) {
+    const int64_t most = (1 << 24) + TEXT_MOST_PACKING * reader->file.size;
     if (rows < 0)
         return reject_damaged(error, "a count of rows is negative");
-    if (rows > most - shard->rows)
+    if (rows > most - reader->rows)
         return input_error(error, "the file claims more than 500 rows for each of its bytes");
-    shard->rows += rows;
+    reader->rows += rows;
     return true;
 }
 
 static ReadResult next_batch(Columnar *reader, Error *error) {
-    Shard *shard = &reader->shard;
     reader->batch_row = reader->batch_rows = 0;
-    const ReadResult result = shard->format->next_batch(shard->state, &reader->batch_rows, error);
-    if (result == READ_END && reader->shards_opened < arrlen(reader->paths))
-        return open_next_shard(reader, error) ? READ_ONE : READ_ERROR;
-    if (result == READ_END || (result == READ_ONE && count_rows(shard, reader->batch_rows, error)))
+    const ReadResult result = reader->format->next_batch(reader->state, &reader->batch_rows, error);
+    if (result == READ_END || (result == READ_ONE && count_rows(reader, reader->batch_rows, error)))
         return result;
-    error_within(error, "%s", shard->path);
+    error_within(error, "%s", reader->path);
     return READ_ERROR;
 }
 
@@ -326,6 +291,6 @@ const char *columnar_header_fault(const Columnar *reader) {
 }
 
 const Json *columnar_class_names(const Columnar *reader, const char *column) {
-    const Json *field = field_get(&reader->object, column);
+    const Json *field = reader->metadata ? field_get(&reader->object, column) : NULL;
     return field ? reader->columns[field - reader->fields].class_names : NULL;
 }

@@ -1,5 +1,4 @@
-/* Reads rows from a Parquet file, an Arrow file, or a folder that `datasets` wrote with
- * save_to_disk.
+/* Reads rows from a Parquet file or an Arrow file.
  *
  * A column is decoded only when row_get asks for it, so the others cost nothing and may be of any
  * type. As row_get cannot fail, a value that cannot be decoded is null, and the error comes from
@@ -11,10 +10,10 @@
 
 typedef struct Columnar Columnar;
 
-/* Whether `path` is a folder, or a file whose bytes show it to be Parquet or Arrow. */
+/* Whether the file's bytes show it to be Parquet or Arrow. */
 bool columnar_recognizes(const char *path);
 
-/* Returns NULL on error. columnar_close frees the reader, and accepts NULL. */
+/* Borrows `path`, and returns NULL on error. columnar_close frees the reader, and accepts NULL. */
 Columnar *columnar_open(const char *path, Error *error);
 void columnar_close(Columnar *reader);
 
@@ -32,5 +31,5 @@ TableHeader columnar_header(Columnar *reader);
 const char *columnar_header_fault(const Columnar *reader);
 
 /* The names of a column's classes in the order of their numbers, as a list of strings, or NULL.
- * Rows hold these names and not the numbers. The list is valid until the next columnar_next. */
+ * Rows hold these names and not the numbers. The list is valid until columnar_close. */
 const Json *columnar_class_names(const Columnar *reader, const char *column);

@@ -162,10 +162,9 @@ TEST(a_saved_folder_is_its_shards_in_order) {
     CHECK_OK(file_copy(fixture("reviews.arrow"), "all/train/b", &test_error));
     CHECK_INT(dataset_info(fixture_open(spec, SPLIT_TRAIN, "all/train/"))->count, 6);
     CHECK_REJECTS(rows_in("all"), "name one, such as all/train");
-    CHECK_REJECTS(rows_in("."), "not one that save_to_disk wrote");
     /* The token cache must notice a change in any shard. */
     CHECK_OK(file_copy(fixture("rows.arrow"), "all/train/b", &test_error));
-    CHECK_REJECTS(fixture_try_open(spec, SPLIT_TRAIN, "all/train/", NULL), "b: its columns differ");
+    CHECK_REJECTS(fixture_try_open(spec, SPLIT_TRAIN, "all/train/", NULL), "b: it has no column");
     test_write("all/train/state.json", "{\"_data_files\": [{\"filename\": \"../a\"}]}");
     CHECK_REJECTS(rows_in("all/train"), "files in the same folder");
 }
