@@ -50,7 +50,7 @@ struct Case {
     double (*run)(Bench *, const Case *);
     int64_t in, out; /* widths */
     ActivationKind kind;
-    bool backward, weights, gated, wide, causal, cross;
+    bool backward, weights, gated, wide, causal, cross, disentangled;
 };
 
 static void *allocate(Device *device, int64_t bytes) {
@@ -178,6 +178,8 @@ static double attention(Bench *b, const Case *c) {
     const int64_t stride = 3L * HIDDEN, distances = (2L * keys->longest - 1) * HEADS;
     void *(*result)(Bench *, DType, int64_t) = c->backward ? input : output;
     const void *qkv = input(b, b->type, keys->rows * stride);
+    const void *tables =
+        c->disentangled ? input(b, b->type, (2L * keys->longest - 1) * stride) : NULL;
     const Attention op = {
         .type = b->type,
         .sequences = queries->sequences,
@@ -198,6 +200,7 @@ static double attention(Bench *b, const Case *c) {
         .scale = 0.125f,
         .causal = c->causal,
         .bias = b->t5 && !c->cross ? input(b, DTYPE_F32, distances) : NULL,
+        .positions = {tables ? dtype_at(b->type, tables, HIDDEN) : NULL, tables, stride},
         .dropout = dropout(b),
         .out = result(b, b->type, queries->rows * HIDDEN),
         .log_sums = result(b, DTYPE_F32, queries->rows * HEADS),
@@ -208,15 +211,19 @@ static double attention(Bench *b, const Case *c) {
         return flops;
     }
     void *dqkv = output(b, b->type, keys->rows * stride);
-    op_attention_backward(b->device, &(AttentionBackward){
-                                         .forward = op,
-                                         .dout = input(b, b->type, queries->rows * HIDDEN),
-                                         .dq = dqkv,
-                                         .dk = dtype_at(b->type, dqkv, HIDDEN),
-                                         .dv = dtype_at(b->type, dqkv, 2L * HIDDEN),
-                                         .dbias = op.bias ? output(b, DTYPE_F32, distances) : NULL,
-                                         .scratch = take(&b->outputs, attention_scratch_bytes(&op)),
-                                     });
+    void *dtables = tables ? output(b, b->type, (2L * keys->longest - 1) * stride) : NULL;
+    op_attention_backward(b->device,
+                          &(AttentionBackward){
+                              .forward = op,
+                              .dout = input(b, b->type, queries->rows * HIDDEN),
+                              .dq = dqkv,
+                              .dk = dtype_at(b->type, dqkv, HIDDEN),
+                              .dv = dtype_at(b->type, dqkv, 2L * HIDDEN),
+                              .dbias = op.bias ? output(b, DTYPE_F32, distances) : NULL,
+                              .scratch = take(&b->outputs, attention_scratch_bytes(&op)),
+                              .dposition_keys = tables ? dtype_at(b->type, dtables, HIDDEN) : NULL,
+                              .dposition_queries = dtables,
+                          });
     return 2.5 * flops;
 }
 
@@ -385,6 +392,7 @@ static const Case LAYER[] = {
 
 static const Case BERT[] = {
     BOTH_WAYS("attention", .run = attention),
+    BOTH_WAYS("disentangled", attention, .disentangled = true),
     BOTH_WAYS("gelu", activation, .in = INNER, .kind = ACTIVATION_GELU),
     {"column_sum", column_sum, .in = 3L * HIDDEN},
     {"scatter types", scatter, .in = 2},
