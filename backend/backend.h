@@ -35,6 +35,9 @@ typedef struct Event Event;
 
 #define FOR_EACH_OP(OP)                              \
     OP(matmul, Matmul)                               \
+    OP(adapter_matmuls, AdapterMatmuls)              \
+    OP(adapter_expand, AdapterExpand)                \
+    OP(block_diagonal, BlockDiagonal)                \
     OP(column_sum, ColumnSum)                        \
     OP(add_norm, AddNorm)                            \
     OP(add_norm_backward, AddNormBackward)           \

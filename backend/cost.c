@@ -49,6 +49,18 @@ static double cost_of_matmul(const DeviceRates *rates, const Matmul *op) {
            fmax(flops / rates->matmul_flops[op->type], cost_of_bytes(rates, bytes));
 }
 
+static double cost_of_adapter_matmuls(const DeviceRates *rates, const AdapterMatmuls *op) {
+    const Adapters *adapters = &op->adapters;
+    const int64_t columns = adapters->width * (adapters->transposed ? adapters->count : 1);
+    const double partial_sums = (double)adapter_scratch_bytes(op);
+    return rates->op_seconds +
+           cost_of_bytes(rates, bytes_of(op, adapters->type, op->rows, columns) + partial_sums);
+}
+
+static double cost_of_adapter_expand(const DeviceRates *rates, const AdapterExpand *op) {
+    return cost_of_bytes(rates, 2 * bytes_of(op, op->wide_type, op->rows, op->adapters.width));
+}
+
 static double cost_of_column_sum(const DeviceRates *rates, const ColumnSum *op) {
     return rates->op_seconds + cost_of_bytes(rates, bytes_of(op->x, op->type, op->rows, op->width));
 }
@@ -139,6 +151,8 @@ static double cost_of_small_op(const DeviceRates *rates, const void *op) {
 /* clang-format off */
 #define COST_OF(op) _Generic(op,                                  \
     const Matmul *: cost_of_matmul,                               \
+    const AdapterMatmuls *: cost_of_adapter_matmuls,              \
+    const AdapterExpand *: cost_of_adapter_expand,                \
     const ColumnSum *: cost_of_column_sum,                        \
     const AddNorm *: cost_of_add_norm,                            \
     const AddNormBackward *: cost_of_add_norm_backward,           \

@@ -15,7 +15,9 @@ typedef struct {
     int64_t rows, columns;
     bool vector; /* one dimension, and rows == 1 */
     bool decays;
-    float mean, std; /* of its random start */
+    float rate_scale; /* its share of the learning rate; 0 stands for 1 */
+    float mean, std;  /* of its random start */
+    bool uniform;     /* that start is uniform, and not normal */
 } Tensor;
 
 typedef struct {

@@ -12,6 +12,7 @@ typedef struct {
     int64_t offset; /* of its first element, in its span */
     int32_t count;  /* elements */
     bool decays;
+    float rate_scale;  /* its share of the learning rate */
     int32_t index;     /* among its span's chunks */
     int32_t first_row; /* in its tensor */
     struct {

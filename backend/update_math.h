@@ -215,6 +215,8 @@ EXACT_FN Rule chunk_rule(const Update *update, const Chunk *chunk) {
         rule.decay = rule.shrink = 0;
     if (update->pass > 0 && pass_measures(rule.kind, update->pass - 1))
         rule.rate = chunk_sums_at(update, chunk->tensor.first_chunk)->rate;
+    rule.rate = exact_mul(rule.rate, chunk->rate_scale);
+    rule.shrink = exact_mul(rule.shrink, chunk->rate_scale);
     return rule;
 }
 

@@ -111,6 +111,7 @@ Chunk *chunks_cut(const Span *span, int32_t *count) {
         const Tensor *tensor = &span->tensors[i];
         const int64_t rows = chunk_rows(tensor);
         next.decays = tensor->decays;
+        next.rate_scale = tensor->rate_scale > 0 ? tensor->rate_scale : 1;
         next.tensor.rows = (int32_t)tensor->rows;
         next.tensor.columns = (int32_t)tensor->columns;
         next.tensor.first_chunk = next.index;

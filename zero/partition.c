@@ -10,7 +10,7 @@ static bool same_shape(const Span *a, const Span *b) {
     for (int i = 0; i < a->tensor_count; i++) {
         const Tensor *x = &a->tensors[i], *y = &b->tensors[i];
         if (x->offset != y->offset || x->rows != y->rows || x->columns != y->columns ||
-            x->vector != y->vector || x->decays != y->decays)
+            x->vector != y->vector || x->decays != y->decays || x->rate_scale != y->rate_scale)
             return false;
     }
     return true;

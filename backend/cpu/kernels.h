@@ -6,6 +6,10 @@
 void cpu_matmul(const Matmul *op);
 void cpu_column_sum(const ColumnSum *op);
 
+void cpu_adapter_matmuls(const AdapterMatmuls *op);
+void cpu_adapter_expand(const AdapterExpand *op);
+void cpu_block_diagonal(const BlockDiagonal *op);
+
 void cpu_add_norm(const AddNorm *op);
 void cpu_add_norm_backward(const AddNormBackward *op);
 

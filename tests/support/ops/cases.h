@@ -6,6 +6,7 @@
 
 void try_matmul(OpTest *test);
 void try_column_sum(OpTest *test);
+void try_adapters(OpTest *test); /* LoRA's thin matmuls */
 void try_add_norm(OpTest *test);
 void try_add_norm_backward(OpTest *test);
 void try_activations(OpTest *test);
@@ -58,6 +59,7 @@ bool has(const char *options, const char *word);
     }
 #define TEST_EACH_FAMILY(open)                                                          \
     FAMILY_TEST(matmul, open, try_matmul(&test); try_column_sum(&test))                 \
+    FAMILY_TEST(adapters, open, try_adapters(&test))                                    \
     FAMILY_TEST(add_norm, open, try_add_norm(&test))                                    \
     FAMILY_TEST(add_norm_backward, open, try_add_norm_backward(&test))                  \
     FAMILY_TEST(activations, open, try_activations(&test))                              \

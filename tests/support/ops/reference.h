@@ -37,6 +37,9 @@ static inline double reference_mask(Dropout dropout, int64_t row, int32_t head, 
 extern const bool *reference_kept;
 
 void reference_matmul(Device *device, const Matmul *op);
+void reference_adapter_matmuls(Device *device, const AdapterMatmuls *op);
+void reference_adapter_expand(Device *device, const AdapterExpand *op);
+void reference_block_diagonal(Device *device, const BlockDiagonal *op);
 void reference_attention(Device *device, const Attention *op);
 void reference_attention_backward(Device *device, const AttentionBackward *op);
 void reference_pool(Device *device, const Pool *op);
