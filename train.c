@@ -19,6 +19,7 @@ static void print_usage(FILE *stream) {
         "plan CONFIG... [--json]       memory by category and place; runs nothing",
         "sweep CONFIG... [--json]      speed and memory of each strategy, by batch size",
         "sweep --chart FILE            draw a sweep.csv again",
+        "search CONFIG... --key a,b    a run for each combination of values, ranked",
         "tokenize CONFIG... [--json]   write the token files; --json prints each example",
         "score DATA PREDICTIONS        SQuAD exact match and F1",
         "demo [--key value]...         fine-tune a small BERT, in about a minute",
@@ -40,11 +41,9 @@ static void print_usage(FILE *stream) {
 static const struct {
     const char *word;
     bool (*run)(int argc, char *const *argv, Error *error);
-} COMMANDS[] = {{"demo", command_demo},
-                {"plan", command_plan},
-                {"sweep", command_sweep},
-                {"tokenize", command_tokenize},
-                {"score", command_score}};
+} COMMANDS[] = {{"demo", command_demo},         {"plan", command_plan},
+                {"sweep", command_sweep},       {"search", command_search},
+                {"tokenize", command_tokenize}, {"score", command_score}};
 
 static bool has_flag(int argc, char *const *argv, const char *flag) {
     for (int i = 0; i < argc; i++)

@@ -97,6 +97,9 @@ typedef struct {
     struct {
         const char *batch_sizes, *strategies; /* lists with commas */
     } sweep;
+    struct {
+        const char *grid, *metric;
+    } search;
 
     /* Each counts only if it is given. run/generation.h combines them with the model's own. */
     const char *generation_config;
@@ -134,7 +137,13 @@ MUST_CHECK bool config_from_sources(const ConfigSource *sources, int count, Conf
 MUST_CHECK bool config_load(int argc, char *const *argv, Config *config, Error *error);
 void config_free(Config *config); /* takes a Config that is all zeros too */
 
-typedef enum { COMMAND_TRAIN, COMMAND_PLAN, COMMAND_SWEEP, COMMAND_TOKENIZE } ConfigCommand;
+typedef enum {
+    COMMAND_TRAIN,
+    COMMAND_PLAN,
+    COMMAND_SWEEP,
+    COMMAND_SEARCH,
+    COMMAND_TOKENIZE
+} ConfigCommand;
 
 /* Notes the keys that this command does not use, or that this run does not because it only trains
  * or only evaluates. */

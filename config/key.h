@@ -29,6 +29,7 @@ typedef enum {
     USED_IN_PLAN = 4,
     USED_IN_SWEEP = 8,
     USED_IN_TOKENIZE = 16,
+    USED_IN_SEARCH = 32, /* by the search itself; its runs train and evaluate */
 } KeyUse;
 
 /* Returns NULL if a key has its effect under this config, and otherwise the reason why not. */

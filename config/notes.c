@@ -116,6 +116,8 @@ static const char *explain_by_command(const ConfigEntry *entry, const Config *co
         return uses & USED_IN_SWEEP ? NULL : "not used in a sweep's timing";
     if (command == COMMAND_TOKENIZE)
         return uses & USED_IN_TOKENIZE ? NULL : "not used in tokenizing";
+    if (command == COMMAND_SEARCH && (uses & USED_IN_SEARCH))
+        return NULL;
     /* A plan tokenizes the data if it is there. */
     if (command == COMMAND_PLAN && (uses & USED_IN_TOKENIZE))
         return NULL;

@@ -206,10 +206,6 @@ static void resolve_actions(Config *config) {
     config->do_eval |= config->evaluation.unit != EVERY_NEVER || config->eval_on_start;
 }
 
-static bool is_an_error_measure(const char *metric) {
-    return strstr(metric, "loss") || strstr(metric, "perplexity") || strstr(metric, "mse");
-}
-
 static bool resolve_saves(Config *config, Error *error) {
     SaveSettings *saves = &config->saves;
     if (!config->save_model && !entry_for_field(config, &saves->strategy) &&

@@ -1,6 +1,8 @@
 /* When a run is saved, what is kept, and where it resumes, as the config asks. */
 #pragma once
 
+#include <string.h>
+
 #include "base/common.h"
 
 /* It borrows its strings. */
@@ -17,3 +19,8 @@ typedef struct {
     int64_t patience; /* evaluations without a gain that end the run; 0 for no limit */
     double threshold; /* what a gain must exceed to count */
 } SaveSettings;
+
+/* Whether a lower value of the metric is better. */
+static inline bool is_an_error_measure(const char *metric) {
+    return strstr(metric, "loss") || strstr(metric, "perplexity") || strstr(metric, "mse");
+}

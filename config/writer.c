@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "config/entries.h"
+#include "config/grid.h"
 
 /* A sweep's result sets these fields itself, or has no use for them. */
-static bool is_left_out(const ConfigEntry *entry) {
+static bool is_set_by_sweep(const ConfigEntry *entry) {
 #define FIELD(name) \
     { offsetof(Config, name), sizeof(((Config *)0)->name) }
     static const struct {
@@ -20,9 +21,13 @@ static bool is_left_out(const ConfigEntry *entry) {
     return false;
 }
 
+static bool is_of_search(const ConfigEntry *entry) {
+    return config_field_is_of_search(entry->offset);
+}
+
 /* "auto" is kept too, because it chooses the Trainer's default over DeepSpeed's. */
 static bool is_wanted(const ConfigEntry *entry) {
-    return entry->key && entry->key->kind == KEY_SETS && !is_left_out(entry) &&
+    return entry->key && entry->key->kind == KEY_SETS &&
            (entry->stands || json_spells(&entry->value, "auto"));
 }
 
@@ -53,9 +58,10 @@ static void put_value(JsonWriter *out, const char *name, const ConfigEntry *entr
     json_free(parsed);
 }
 
-void config_put_work(const Config *config, JsonWriter *out) {
+static void put_entries(const Config *config, bool (*leaves_out)(const ConfigEntry *),
+                        JsonWriter *out) {
     EACH_ENTRY(entry, config->entries) {
-        if (!is_wanted(entry) || is_shadowed(config->entries, entry))
+        if (!is_wanted(entry) || leaves_out(entry) || is_shadowed(config->entries, entry))
             continue;
         if (entry->noted && entry->offset == offsetof(Config, raw.steps_per_print) &&
             entry->deepspeed_key)
@@ -69,4 +75,12 @@ void config_put_work(const Config *config, JsonWriter *out) {
         if (nested)
             json_end(out);
     }
+}
+
+void config_put_work(const Config *config, JsonWriter *out) {
+    put_entries(config, is_set_by_sweep, out);
+}
+
+void config_put_trial(const Config *config, JsonWriter *out) {
+    put_entries(config, is_of_search, out);
 }

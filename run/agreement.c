@@ -43,6 +43,12 @@ static void add_data(Fingerprint *fingerprint, const Run *run) {
                         run->datasets[split] ? dataset_info(run->datasets[split])->fingerprint : 0);
 }
 
+bool agreement_add_inputs(Fingerprint *fingerprint, const Run *run, const WeightSource *source,
+                          Error *error) {
+    add_data(fingerprint, run);
+    return add_model(fingerprint, run, source, error);
+}
+
 /* A path may differ between machines, so only whether it is given counts. */
 static void add_config(Fingerprint *fingerprint, const Config *config) {
     KeyName *names = key_names_of_fields();
@@ -87,9 +93,8 @@ bool agreement_check(Ranks *ranks, const Run *run, const WeightSource *source, D
     fingerprint_add(&fingerprint, "the device", "%s", kind == DEVICE_CUDA ? "a GPU" : "the CPU");
     fingerprint_add(&fingerprint, "the precision", "%s", dtype_name(run->config.precision));
     add_config(&fingerprint, &run->config);
-    add_data(&fingerprint, run);
-    const bool ok =
-        add_model(&fingerprint, run, source, error) && compare(ranks, &fingerprint, error);
+    const bool ok = agreement_add_inputs(&fingerprint, run, source, error) &&
+                    compare(ranks, &fingerprint, error);
     fingerprint_free(&fingerprint);
     if (ok)
         ranks_barrier(ranks);

@@ -11,6 +11,12 @@ typedef struct {
     int64_t stale; /* evaluations since the last gain */
 } Best;
 
+/* Finds a metric, whose name may leave out "eval_". NULL if the results lack it. */
+const Result *best_find_metric(const char *metric, const Results *results);
+
+/* Says that the metric which `key` names is not among the results, and returns false. */
+bool best_refuse_metric(const char *key, const char *metric, const Results *results, Error *error);
+
 /* Refuses a metric_for_best_model that is not among `reported`, whose values do not matter. */
 MUST_CHECK bool best_check_metric(const SaveSettings *settings, const Results *reported,
                                   Error *error);

@@ -7,6 +7,7 @@
 
 #include "base/containers.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "config/key.h"
 #include "training/schedule.h"
 
@@ -24,6 +25,22 @@ void fingerprint_add(Fingerprint *fingerprint, const char *name, const char *for
 
 void fingerprint_free(Fingerprint *fingerprint) {
     arrfree(fingerprint->entries);
+}
+
+uint64_t fingerprint_hash_text(uint64_t hash, const char *text) {
+    do
+        hash = random_at(hash, (unsigned char)*text);
+    while (*text++);
+    return hash;
+}
+
+uint64_t fingerprint_hash(const Fingerprint *fingerprint) {
+    uint64_t hash = 0;
+    for (ptrdiff_t i = 0; i < arrlen(fingerprint->entries); i++) {
+        hash = fingerprint_hash_text(hash, fingerprint->entries[i].name);
+        hash = fingerprint_hash_text(hash, fingerprint->entries[i].value);
+    }
+    return hash;
 }
 
 /* Adds the keys of one impact, but for those that another entry stands for. */

@@ -22,6 +22,10 @@ void fingerprint_add(Fingerprint *fingerprint, const char *name, const char *for
     PRINTF_LIKE(3);
 void fingerprint_free(Fingerprint *fingerprint);
 
+/* A hash of all its names and values, and the step that adds one text to such a hash. */
+uint64_t fingerprint_hash(const Fingerprint *fingerprint);
+uint64_t fingerprint_hash_text(uint64_t hash, const char *text);
+
 /* What a checkpoint stores: the model, the training data, and each key that the key table marks as
  * binding or noted. */
 Fingerprint fingerprint_of_run(const Run *run);

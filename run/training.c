@@ -170,7 +170,7 @@ static bool rate_was_always_zero(const Trainer *trainer) {
 }
 
 /* The trainer gives up only on a long series of bad steps, and a short run can end before that. */
-static bool check_progress(const Run *run, Error *error) {
+static bool check_progress(Run *run, Error *error) {
     enum { DIVERGED_AFTER = 3 }; /* steps in a row whose loss is not finite */
     const Config *config = &run->config;
     const Progress *progress = &run->trainer.progress;
@@ -178,14 +178,16 @@ static bool check_progress(const Run *run, Error *error) {
                            ? "try a lower learning_rate, or bf16 in place of fp16"
                        : config->scaler.fixed_scale ? "lower fp16.loss_scale, or set it to 0"
                                                     : "lower fp16.initial_scale_power";
+    /* The first loss is that of the starting weights, so it says nothing of what training did. */
+    const int64_t enough = max64(min64(DIVERGED_AFTER, progress->step - 1), 1);
+    run->trainer.diverged =
+        !progress->applied || (progress->bad_losses_in_a_row >= enough && !run->best_is_loaded);
     if (!progress->applied)
         return system_error(error,
                             "the model has learned nothing: all %" PRId64 " steps were skipped, as "
                             "their gradients were not finite; %s",
                             progress->step, cure);
-    /* The first loss is that of the starting weights, so it says nothing of what training did. */
-    const int64_t enough = max64(min64(DIVERGED_AFTER, progress->step - 1), 1);
-    if (progress->bad_losses_in_a_row >= enough && !run->best_is_loaded)
+    if (run->trainer.diverged)
         return system_error(error,
                             "training has diverged: the loss was not finite in the last %" PRId64
                             " of %" PRId64 " steps; %s",

@@ -211,6 +211,7 @@ bool trainer_run(Trainer *trainer, int64_t until, Error *error) {
             trainer->interrupt = interrupts_take(trainer->plan->ranks);
     }
     ok = ok && finish_step(trainer, &queued, error);
+    trainer->diverged = queued.hopeless;
     if (queued.hopeless)
         explain_overflow(trainer, &examples, error);
     examples_free(&examples);

@@ -31,6 +31,7 @@ typedef struct {
     int64_t total_steps;
     Progress progress;
     Interrupt interrupt; /* that ended the last trainer_run */
+    bool diverged;       /* training has failed because the loss or the gradients were not finite */
 } Trainer;
 
 /* Sets the sampler, the length of the run and the progress at its start, for steps of `batch`

@@ -8,6 +8,10 @@ Device *cuda_open(Error *error) {
     return NULL;
 }
 
+int cuda_gpu_count(void) {
+    return 0;
+}
+
 char *cuda_describe_build(void) {
     return xstrdup("no CUDA");
 }

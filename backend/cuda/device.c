@@ -201,6 +201,11 @@ Device *cuda_open(Error *error) {
     return &opened->cuda.base;
 }
 
+int cuda_gpu_count(void) {
+    int count = 0;
+    return cuda_succeeded(cudaGetDeviceCount(&count)) ? count : 0;
+}
+
 char *cuda_describe_build(void) {
     char *text = xformat("CUDA %d.%d for", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
     for (int i = 0; compiled_capability(i); i++) {

@@ -51,7 +51,7 @@ const ConfigKey reports_keys[] = {
         WHEN(logs_by_steps)),
     SET("disable_tqdm", disable_tqdm, FREE, RUN,
         "plain progress lines, even on a terminal (false)"),
-    SET("json", json, FREE, PLAN | SWEEP | TOKENIZE, "print results as JSON (false)"),
+    SET("json", json, FREE, PLAN | SWEEP | TOKENIZE | SEARCH, "print results as JSON (false)"),
     SET("report_to", reports.report_to, FREE, RUN,
         "tensorboard writes event files (none)", .list = true),
     SET("logging_dir", reports.logging_dir, FREE, RUN,
@@ -83,6 +83,10 @@ const ConfigKey reports_keys[] = {
         "sweep: the sizes to time (doubling, and the largest)", .list = true),
     SET("strategies", sweep.strategies, FREE, SWEEP,
         "sweep: the strategies to time (all)", .list = true),
+    SET("grid", search.grid, FREE, SEARCH,
+        "search: a file, or JSON text, with a list of values for each key", PATH),
+    SET("search_metric", search.metric, FREE, SEARCH,
+        "search: what runs are ranked by (metric_for_best_model, or the task's usual one)"),
     {0},
 };
 /* clang-format on */

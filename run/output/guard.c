@@ -9,7 +9,6 @@
 
 #include "base/containers.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/run_record.h"
 #include "data/files/source.h"
@@ -167,14 +166,7 @@ bool output_check_paths(Run *run, Error *error) {
 
 static RunRecord record_of(const Run *run) {
     Fingerprint fingerprint = fingerprint_of_run(run);
-    uint64_t hash = 0;
-    for (int i = 0; i < arrlen(fingerprint.entries); i++) {
-        const FingerprintEntry *entry = &fingerprint.entries[i];
-        const char *const texts[] = {entry->name, entry->value};
-        for (int t = 0; t < COUNT_OF(texts); t++)
-            for (size_t at = 0; at <= strlen(texts[t]); at++)
-                hash = random_at(hash, (unsigned char)texts[t][at]);
-    }
+    const uint64_t hash = fingerprint_hash(&fingerprint);
     fingerprint_free(&fingerprint);
     RunRecord record = {0};
     (void)snprintf(record.fingerprint, sizeof record.fingerprint, "%016" PRIx64, hash);

@@ -36,6 +36,15 @@ static int64_t disk_limit(const MemorySettings *memory) {
     return state || weights ? free_disk(state ? state : weights) : NO_LIMIT;
 }
 
+/* A GPU keeps the kernels that an earlier run in this process has loaded. DRIVER_RESERVE is the
+ * room for those, so they still count as free, and a search's later runs plan as they would alone.
+ */
+static int64_t free_but_for_kernels(int64_t free) {
+    static int64_t at_first_plan;
+    at_first_plan = at_first_plan ? at_first_plan : free;
+    return at_first_plan - free <= DRIVER_RESERVE ? max64(at_first_plan, free) : free;
+}
+
 /* What is free in each place, for one rank. */
 static Limits free_memory(const Config *config, Device *device, const GpuInfo *gpu, Ranks *ranks) {
     Limits limits = {{NO_LIMIT, NO_LIMIT, NO_LIMIT}, NO_LIMIT};
@@ -46,7 +55,7 @@ static Limits free_memory(const Config *config, Device *device, const GpuInfo *g
         return limits;
     }
     if (device->backend->usage(device, &used, &free))
-        most[PLACE_DEVICE] = max64(0, free - DRIVER_RESERVE);
+        most[PLACE_DEVICE] = max64(0, free_but_for_kernels(free) - DRIVER_RESERVE);
     most[PLACE_HOST] = max64(0, machine_free_memory() - HOST_RESERVE) / ranks->local_count;
     most[PLACE_DISK] = disk_limit(&config->memory);
     if (most[PLACE_DISK] != NO_LIMIT)
