@@ -282,6 +282,28 @@ Dataset *dataset_open(const DataSpec *spec, Split split, const Dataset *leader, 
     return NULL;
 }
 
+Dataset *dataset_open_empty(const DataSpec *spec, Error *error) {
+    Dataset *dataset = NEW(Dataset, 1);
+    *dataset = (Dataset){.info = {.longest = spec_longest(spec, SPLIT_TEST), .storage_bytes = 1},
+                         .spec = *spec,
+                         .split = SPLIT_TEST,
+                         .source = xstrdup("the input"),
+                         .specials = special_ids_of(spec->tokenizer)};
+    if (spec->task->settle_options)
+        spec->task->settle_options(&dataset->spec, SPLIT_TEST, NULL);
+    if (spec->task->open && !spec->task->open(dataset, NULL, error)) {
+        dataset_close(dataset);
+        return NULL;
+    }
+    dataset->info.has_answers = false;
+    return dataset;
+}
+
+void dataset_hold(Dataset *dataset, Slice records) {
+    token_file_hold(&dataset->file, records);
+    dataset->info.count = dataset->file.count;
+}
+
 void dataset_close(Dataset *dataset) {
     if (!dataset)
         return;

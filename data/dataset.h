@@ -5,7 +5,7 @@
  *     dataset_example(train, order_at(seed, epoch, count, position), epoch, storage, &example);
  *     dataset_close(train);
  *
- * An open dataset never changes, so threads may share it. */
+ * A file's dataset never changes once it is open, so threads may share it. */
 #pragma once
 
 #include <stdio.h>
@@ -53,6 +53,12 @@ static inline bool dataset_is_from_text(const Dataset *dataset) {
  * on error. */
 Dataset *dataset_open(const DataSpec *spec, Split split, const Dataset *leader, Error *error);
 void dataset_close(Dataset *dataset); /* takes NULL */
+
+/* For rows that are predicted a few at a time: a test split with no file and no examples yet, whose
+ * classes are the model's. dataset_hold replaces its examples with some packed records, which it
+ * borrows. They are not checked, and their answers are not read. */
+Dataset *dataset_open_empty(const DataSpec *spec, Error *error);
+void dataset_hold(Dataset *dataset, Slice records);
 
 const DatasetInfo *dataset_info(const Dataset *dataset);
 

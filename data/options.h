@@ -19,6 +19,9 @@ typedef struct DataOptions {
     /* Not a key: the names that were guessed for the run's first file, in the form of column_names.
      * Another file that has no known name in its first line is taken to lack a header too. */
     const char *leader_column_names;
+    /* Not a key: in prediction, the columns that the model was trained on, ending in NULL. A line
+     * that names one of them is a header. */
+    const char *const *trained_columns;
     const char *id_column;
     const char *token_cache_dir;
     bool overwrite_cache;
@@ -69,6 +72,7 @@ typedef struct DataOptions {
     /* mlm and span_corruption */
     double mlm_probability, mean_noise_span_length;
     bool line_by_line;
+    int64_t top_k;
 
     /* Hashes the options that change what a token file holds. The key table knows which those are,
      * and it lies above this folder, so the config passes the function down. */

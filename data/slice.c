@@ -34,6 +34,13 @@ int32_t slice_take(Slice *text) {
     return width > 0 ? code : 0xfffd;
 }
 
+int64_t slice_code_points(Slice text) {
+    int64_t count = 0;
+    for (size_t i = 0; i < text.length; i++)
+        count += !utf8_continues(text.bytes[i]);
+    return count;
+}
+
 Slice slice_shorten(Slice text, size_t bytes) {
     if (text.length <= bytes)
         return text;

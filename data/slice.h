@@ -39,6 +39,8 @@ bool slice_is_word(Slice text, const char *word);
 /* Removes the first code point of a slice that is not empty. A bad byte reads as U+FFFD. */
 int32_t slice_take(Slice *text);
 
+int64_t slice_code_points(Slice text);
+
 /* The longest run of whole code points at the start that fits in `bytes`. */
 Slice slice_shorten(Slice text, size_t bytes);
 

@@ -12,6 +12,8 @@ typedef struct DataSpec {
     const TaskData *task;
     bool encoder_decoder;       /* the model has a decoder */
     bool evaluates;             /* the run needs a validation split */
+    bool predicts;              /* it writes predictions */
+    bool ignores_answers;       /* and scores nothing, as in the command `predict` */
     const Tokenizer *tokenizer; /* without one, only files of token ids can be read */
     int32_t vocabulary_size, type_count;
     int32_t most_positions; /* the longest source that the model takes; 0 for no limit */

@@ -34,6 +34,7 @@ typedef enum {
     FEATURE_TAGS = 1 << 13,         /* it has a label for each word */
     FEATURE_NAMED_LOSS = 1 << 14,   /* the key `loss` chooses among its losses */
     FEATURE_EMBEDDINGS = 1 << 15,   /* an example is several texts, which are embedded apart */
+    FEATURE_MASKS = 1 << 16,        /* it predicts the tokens behind masks */
 } TaskFeature;
 
 /* Bounds on Example.length and Example.target_length. For embeddings they are bounds on the length

@@ -56,6 +56,7 @@ Model *model_new(const Architecture *architecture, const ModelOptions *options, 
                      .label_smoothing = options->label_smoothing,
                      .multi_label = options->multi_label,
                      .class_weights = options->class_weights,
+                     .top_k = options->top_k,
                      .logit_bytes = LOGIT_BYTES,
                      .layer_count = architecture->layers + architecture->decoder_layers};
     if (architecture->regression)

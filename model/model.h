@@ -13,6 +13,7 @@ struct Model {
     float label_smoothing;
     bool multi_label;
     const float *class_weights; /* [label_count], or NULL */
+    int32_t top_k;              /* see ModelOptions */
     int64_t logit_bytes;        /* the most that logits over the vocabulary take at one time */
 
     Unit *units; /* the last is the head */
@@ -36,7 +37,8 @@ typedef struct {
     /* For a classification head. With `multi_label`, each logit has a sigmoid of its own. */
     bool multi_label;
     const float *class_weights; /* optional: one for each class */
-    IsFrozenFn *is_frozen;      /* optional; model_new asks it once about each tensor */
+    int32_t top_k; /* for a masked-word head: how many of the likeliest ids it also gives; or 0 */
+    IsFrozenFn *is_frozen; /* optional; model_new asks it once about each tensor */
     const void *frozen_context;
 } ModelOptions;
 

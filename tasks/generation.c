@@ -1,5 +1,7 @@
 #include "tasks/generation.h"
 
+#include <math.h>
+
 #include "base/containers.h"
 #include "data/samples/own_ids.h"
 
@@ -83,7 +85,9 @@ void generation_add_output(Predictions *predictions, int64_t index, const Exampl
     if (!tokenizer && count > 0 && example.target_length > 0 &&
         output->ids[count - 1] == example.targets[example.target_length - 1])
         count--;
-    append_decoded(&predictions_row_for(predictions, index)->text, dataset, output->ids, count);
+    Prediction *prediction = predictions_row_for(predictions, index);
+    append_decoded(&prediction->text, dataset, output->ids, count);
+    prediction->value = output->log_probs ? exp((double)*output->log_probs) : NAN;
 }
 
 char *generation_answers(const Dataset *dataset, const Prediction *prediction) {

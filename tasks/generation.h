@@ -15,7 +15,8 @@ int32_t generation_longest_target(const DataOptions *options, Split split);
 void generation_encode(RecordBuilder *builder, const Sample *sample, const Slice *parts, int count);
 bool generation_is_well_formed(const Record *record);
 
-/* Decodes the generated ids into the row's prediction, and counts them in `tokens`. */
+/* Decodes the generated ids into the row's prediction, whose value is their probability, and counts
+ * them in `tokens`. */
 void generation_add_output(Predictions *predictions, int64_t index, const ExampleOutput *output);
 
 /* The right answers to a prediction, as a list in a buffer that the caller frees with arrfree. If

@@ -8,7 +8,7 @@
 typedef struct {
     int64_t example; /* the row's first */
     char *text;      /* a buffer: the answer, the generated text or the name of the class */
-    double value;    /* the class or the value */
+    double value;    /* the class, the value or the answer's probability */
     void *detail;    /* anything else that the task keeps; Scoring.free_detail frees it */
 } Prediction;
 

@@ -31,11 +31,22 @@ const Task *task_find(const char *name, bool encoder_decoder) {
 }
 
 const Task *task_of(const DataSpec *spec) {
-    const Task *const *task = TASKS;
-    while (*task && &(*task)->data != spec->task)
-        task++;
-    ASSERT(*task);
-    return *task;
+    for (const Task *const *task = TASKS; *task; task++) {
+        if (&(*task)->data == spec->task)
+            return *task;
+        if (&task_for_prediction(*task)->data == spec->task)
+            return task_for_prediction(*task);
+    }
+    fatal_error("internal error: the task %s is not registered", spec->task->name);
+}
+
+const Task *task_claiming(const ModelFolder *folder) {
+    const bool encoder_decoder = is_encoder_decoder(&folder->architecture);
+    for (const Task *const *task = TASKS; *task; task++)
+        if ((*task)->encoder_decoder == encoder_decoder && (*task)->claims_model &&
+            (*task)->claims_model(folder))
+            return *task;
+    return NULL;
 }
 
 void task_apply(const Task *task, DataSpec *spec) {
@@ -57,6 +68,9 @@ bool task_check_model(const Task *task, const ModelFolder *folder, Error *error)
 
 bool task_knows_column(const DataOptions *options, Slice name) {
     name = slice_trim(name); /* A name may be padded at length, so it is trimmed only once. */
+    for (const char *const *trained = options->trained_columns; trained && *trained; trained++)
+        if (same_name(name, *trained))
+            return true;
     for (const Task *const *task = TASKS; *task; task++)
         if (column_rules_know((*task)->data.columns, options, name))
             return true;

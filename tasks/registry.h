@@ -13,6 +13,14 @@ const Task *task_find(const char *name, bool encoder_decoder);
 /* The task whose `data` a spec has. */
 const Task *task_of(const DataSpec *spec);
 
+/* The first task whose claims_model accepts the folder, or NULL. */
+const Task *task_claiming(const ModelFolder *folder);
+
+/* The task by which a model that was trained for `task` predicts. */
+static inline const Task *task_for_prediction(const Task *task) {
+    return task->predicts_as ? task->predicts_as : task;
+}
+
 /* Makes `spec` one for `task`. spec_resolve comes next. */
 void task_apply(const Task *task, DataSpec *spec);
 

@@ -54,9 +54,18 @@ bool scorer_finish(Scorer *scorer, const char *folder, const char *prefix, Metri
     if (!folder)
         return true;
     const Scoring *scoring = scorer->scoring;
+    const bool has_lines =
+        scoring->put_fields &&
+        (scorer->predictions.dataset->split == SPLIT_TEST || !scoring->lines_only_for_test);
     return (!scoring->write || scoring->write(&scorer->predictions, &files, error)) &&
-           (!scoring->put_fields ||
+           (!has_lines ||
             predictions_write_jsonl(&scorer->predictions, &files, scoring->put_fields, error));
+}
+
+void scorer_put_fields(const Scorer *scorer, int64_t row, JsonWriter *out) {
+    const Predictions *predictions = &scorer->predictions;
+    ASSERT(row < arrlen(predictions->rows));
+    scorer->scoring->put_fields(out, predictions->dataset, &predictions->rows[row]);
 }
 
 Metrics scorer_dry_run(const Dataset *dataset) {

@@ -25,6 +25,9 @@ void scorer_add(Scorer *scorer, const ExampleOutput *output);
 MUST_CHECK bool scorer_finish(Scorer *scorer, const char *folder, const char *prefix,
                               Metrics *metrics, Error *error);
 
+/* After scorer_finish: writes what the line of a row, counted from 0, has after its "id". */
+void scorer_put_fields(const Scorer *scorer, int64_t row, JsonWriter *out);
+
 /* The metrics of a model whose outputs are all zero. Their names are those that any model gets on
  * this dataset, so a name can be checked before there is a model. */
 Metrics scorer_dry_run(const Dataset *dataset);

@@ -143,6 +143,10 @@ static bool write_files(const Predictions *predictions, const PredictionFiles *f
                                     prediction_put_line, error));
 }
 
+static void put_fields(JsonWriter *out, const Dataset *dataset, const Prediction *prediction) {
+    prediction_put_text(out, "prediction", dataset, prediction);
+}
+
 /* A prefix column was not read, and a row with an empty target was skipped. */
 static void use_earlier_rules(DataOptions *options, const Dataset *train) {
     if (train->file.description.columns.source_template && !options->source_template)
@@ -172,5 +176,9 @@ const Task SEQ2SEQ_TASK = {
     .scoring = {.output = OUTPUT_GENERATED_IDS,
                 .add = generation_add_output,
                 .score = score,
-                .write = write_files},
+                .write = write_files,
+                .fields = FIELD_NAMES("prediction"),
+                .put_fields = put_fields,
+                .lines_only_for_test = true},
+    .pipeline_tag = "text2text-generation",
 };

@@ -44,7 +44,13 @@ typedef struct {
     int64_t stride;
     const int32_t *ids; /* [count] */
     int32_t count;
+    /* Generated ids have one of these, for all of them together. Targets have `stride` each if the
+     * model has a top_k, which are those of the ids in `likeliest`. */
+    const float *log_probs;
+    const int32_t *likeliest; /* [count, stride] */
 } ExampleOutput;
+
+#define FIELD_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* How outputs become metrics and files. Each function is optional. */
 typedef struct {
@@ -59,6 +65,8 @@ typedef struct {
     bool (*write)(const Predictions *predictions, const PredictionFiles *files, Error *error);
     /* Writes what a row's line in predictions.jsonl has after its "id". */
     PutFieldsFn *put_fields;
+    const char *const *fields; /* all that it may write, from FIELD_NAMES */
+    bool lines_only_for_test;  /* a validation file gets no such lines */
     /* Frees a Prediction.detail that `add` has set. */
     void (*free_detail)(void *detail);
 } Scoring;
@@ -90,8 +98,15 @@ typedef struct Task {
     /* Optional. Where the data cannot tell, a model is taken to be for this task if the name of its
      * class contains this text. */
     const char *class_hint;
+    /* Optional. For prediction, where only the model can tell: whether it was made for this task.
+     * It counts before any class_hint. */
+    bool (*claims_model)(const ModelFolder *folder);
 
     Scoring scoring;
+    /* Optional, for a task that makes its own examples out of plain text, and so has no prediction
+     * for a row. The model then predicts as for this other task. */
+    const struct Task *predicts_as;
+    const char *pipeline_tag; /* the hub's name for the task, in a model card */
 
     /* Optional. Changes the options so that the training file, which is open as `train`, would be
      * read as an earlier release read it. A checkpoint of that release can then be resumed. */

@@ -265,10 +265,11 @@ static bool any_rank(void *context, bool has_more) {
 }
 
 bool engine_generate(Engine *engine, const Example *examples, int32_t count, int32_t *ids,
-                     int32_t *lengths) {
+                     int32_t *lengths, float *log_probs) {
     Generator generator = executor_generator(&engine->executor, engine->plan.search);
     generator.run_units = run_units;
     generator.context = engine;
+    generator.log_probs = log_probs;
     generator.staging = engine->generation_staging;
     if (engine->plan.stage == 3 && engine->plan.ranks->count > 1)
         generator.any_rank = any_rank; /* each token needs every rank's weights */

@@ -54,4 +54,4 @@ double engine_take_loss(Engine *engine);
 
 /* As generator_run in model/generate/generate.h, with the plan's search. Waits for the result. */
 bool engine_generate(Engine *engine, const Example *examples, int32_t count, int32_t *ids,
-                     int32_t *lengths);
+                     int32_t *lengths, float *log_probs);

@@ -19,9 +19,22 @@ typedef struct {
     Scorer *scorer;  /* on rank 0 */
     double labels;   /* of the batches scored so far */
     bool overflowed; /* a logit was not finite, which no loss would show if there are no labels */
-    /* One batch's output: generated (each length, then each row of ids), or another rank's. */
+    /* One batch's output: another rank's, or a generated one, which is laid out as in Generated. */
     int32_t *output;
 } Evaluation;
+
+/* The parts of a batch's generated output, in their order. */
+typedef struct {
+    int32_t *lengths; /* [count] */
+    float *log_probs; /* [count] */
+    int32_t *ids;     /* [count, max_tokens] */
+} Generated;
+
+static Generated generated_in(const void *output, int64_t count) {
+    const int64_t part = count * (int64_t)sizeof(int32_t);
+    return (Generated){bytes_after(output, 0), bytes_after(output, part),
+                       bytes_after(output, 2 * part)};
+}
 
 static int64_t round_count(const Evaluation *e) {
     return ceil_div(dataset_info(e->dataset)->count,
@@ -36,8 +49,23 @@ static void load_batch(Evaluation *e, int64_t round, int rank) {
 static int64_t output_bytes(const Plan *plan, const BatchShape *shape) {
     const Model *model = plan->model;
     if (plan->search.max_tokens)
-        return shape->sequences * (1 + (int64_t)plan->search.max_tokens) * (int64_t)sizeof(int32_t);
+        return shape->sequences * (2 + (int64_t)plan->search.max_tokens) * (int64_t)sizeof(int32_t);
     return model->units[model->unit_count - 1].output_bytes(model, shape);
+}
+
+/* The output of `count` targets from row `first` on, as MASKED_LM_HEAD lays it out. */
+static ExampleOutput targets_output(const Evaluation *e, const int32_t *ids, int64_t first,
+                                    int32_t count) {
+    const int64_t k = e->plan->model->top_k;
+    int64_t rows = 0;
+    for (int32_t i = 0; k > 0 && i < e->batch.count; i++)
+        rows += e->batch.items[i].target_length;
+    const float *log_probs = bytes_after(ids, rows * (1 + k) * (int64_t)sizeof *ids);
+    return (ExampleOutput){.stride = k,
+                           .ids = ids + first,
+                           .count = count,
+                           .log_probs = log_probs + first * k,
+                           .likeliest = ids + rows + first * k};
 }
 
 /* Cuts the output of example `i` from that of its batch, in which `*row` is the first row that the
@@ -48,7 +76,6 @@ static ExampleOutput example_output(const Evaluation *e, const void *output, int
     const Model *model = e->plan->model;
     const int64_t stride = model_logit_stride(model), first = *row;
     const float *logits = output;
-    const int32_t *ids = output;
     switch (e->scoring->output) {
     case OUTPUT_NOTHING: break;
     case OUTPUT_TOKEN_LOGITS:
@@ -62,10 +89,13 @@ static ExampleOutput example_output(const Evaluation *e, const void *output, int
     }
     case OUTPUT_TARGET_IDS:
         *row += example->target_length;
-        return (ExampleOutput){.ids = ids + first, .count = example->target_length};
-    case OUTPUT_GENERATED_IDS:
-        return (ExampleOutput){
-            .ids = ids + e->batch.count + (int64_t)i * e->plan->search.max_tokens, .count = ids[i]};
+        return targets_output(e, output, first, example->target_length);
+    case OUTPUT_GENERATED_IDS: {
+        const Generated all = generated_in(output, e->batch.count);
+        return (ExampleOutput){.ids = all.ids + (int64_t)i * e->plan->search.max_tokens,
+                               .count = all.lengths[i],
+                               .log_probs = &all.log_probs[i]};
+    }
     }
     return (ExampleOutput){0};
 }
@@ -85,6 +115,8 @@ static void score_batch(Evaluation *e, const void *batch_output) {
     for (int32_t i = 0; i < e->batch.count; i++) {
         const ExampleOutput output = example_output(e, batch_output, i, &row);
         e->overflowed |= output.logits && !logits_are_finite(e->plan->model, &output);
+        for (int64_t t = 0; output.likeliest && t < output.count * output.stride; t++)
+            e->overflowed |= isnan(output.log_probs[t]);
         scorer_add(e->scorer, &output);
     }
 }
@@ -110,6 +142,7 @@ static void deliver(Evaluation *e, int64_t round, const void *own) {
     }
 }
 
+/* With a `prefix`, it shows its progress under that name. */
 static void run_rounds(Evaluation *e, const char *prefix) {
     const Plan *plan = e->plan;
     const DatasetInfo *info = dataset_info(e->dataset);
@@ -124,13 +157,14 @@ static void run_rounds(Evaluation *e, const char *prefix) {
         if (generates) {
             if (info->has_answers)
                 engine_output(e->engine); /* only the loss was wanted */
-            e->overflowed |= !engine_generate(e->engine, batch->items, batch->count,
-                                              e->output + batch->count, e->output);
+            const Generated out = generated_in(e->output, batch->count);
+            e->overflowed |= !engine_generate(e->engine, batch->items, batch->count, out.ids,
+                                              out.lengths, out.log_probs);
             deliver(e, round, e->output);
         } else if (round > 0) { /* while the device works on this one */
             deliver(e, round - 1, engine_output(e->engine));
         }
-        if (e->scorer && clock_seconds() - shown_at > 0.1) {
+        if (prefix && e->scorer && clock_seconds() - shown_at > 0.1) {
             log_live("%s: batch %" PRId64 "/%" PRId64, prefix, round + 1, rounds);
             shown_at = clock_seconds();
         }
@@ -177,17 +211,35 @@ Results evaluation_dry_run(const Dataset *dataset, const char *prefix) {
     return collect_results(dataset, prefix, 0, &metrics, 1, 1);
 }
 
+static Evaluation evaluation_open(Engine *engine, const Plan *plan, const Dataset *dataset,
+                                  Scorer *scorer) {
+    const BatchShape longest = plan_longest_eval_batch(plan);
+    return (Evaluation){.engine = engine,
+                        .plan = plan,
+                        .dataset = dataset,
+                        .scoring = &task_of(&dataset->spec)->scoring,
+                        .batch = examples_new(dataset, plan->eval_batch),
+                        .scorer = scorer,
+                        .output = xmalloc((size_t)output_bytes(plan, &longest))};
+}
+
+static void evaluation_close(Evaluation *e) {
+    examples_free(&e->batch);
+    free(e->output);
+}
+
+bool evaluation_predict(Engine *engine, const Plan *plan, const Dataset *dataset, Scorer *scorer) {
+    Evaluation e = evaluation_open(engine, plan, dataset, scorer);
+    run_rounds(&e, NULL);
+    evaluation_close(&e);
+    return !e.overflowed;
+}
+
 bool evaluation_run(Engine *engine, const Plan *plan, const Dataset *dataset, const char *prefix,
                     const char *folder, Results *results, Error *error) {
     const double started = clock_seconds();
-    const BatchShape longest = plan_longest_eval_batch(plan);
-    Evaluation e = {.engine = engine,
-                    .plan = plan,
-                    .dataset = dataset,
-                    .scoring = &task_of(&dataset->spec)->scoring,
-                    .batch = examples_new(dataset, plan->eval_batch),
-                    .scorer = plan->ranks->rank == 0 ? scorer_open(dataset) : NULL,
-                    .output = xmalloc((size_t)output_bytes(plan, &longest))};
+    Evaluation e = evaluation_open(engine, plan, dataset,
+                                   plan->ranks->rank == 0 ? scorer_open(dataset) : NULL);
     run_rounds(&e, prefix);
     const double loss = total_loss(&e) / loss_divisor(e.labels);
     Metrics metrics = {0};
@@ -203,7 +255,6 @@ bool evaluation_run(Engine *engine, const Plan *plan, const Dataset *dataset, co
     ranks_broadcast(plan->ranks, results, sizeof *results);
 
     scorer_close(e.scorer);
-    examples_free(&e.batch);
-    free(e.output);
+    evaluation_close(&e);
     return ok;
 }

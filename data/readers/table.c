@@ -102,7 +102,8 @@ static bool open_reader(Table *table, const DataOptions *options, Error *error) 
 }
 
 static ReadResult next_plain(Table *table, Error *error) {
-    ReadResult result = table->flags & TABLE_TEST_FILE
+    ReadResult result = table->flags & TABLE_EVERY_LINE ? data_lines_next(&table->plain, error)
+                        : table->flags & TABLE_TEST_FILE
                             ? data_lines_next_inner(&table->plain, error)
                             : data_lines_next_filled(&table->plain, error);
     if (result != READ_ONE)
@@ -187,7 +188,7 @@ bool table_open(Table *table, const char *source, const DataOptions *options, in
     *table = (Table){.paths = source_files(source, error),
                      .options = *options,
                      .flags = flags,
-                     .file.tally = tally};
+                     .file = {.tally = tally, .keeps_bad_rows = flags & TABLE_KEEP_BAD_ROWS}};
     if (!table->paths)
         return false;
     table->shared_length = source_shared_length(table->paths);

@@ -13,6 +13,10 @@ typedef enum {
     TABLE_PREFER_PLAIN = 1, /* a text file has columns only if it is JSON or named .csv or .tsv */
     TABLE_TEST_FILE = 2,    /* empty rows are kept, as each needs a prediction */
     TABLE_PREFER_CONLL = 4, /* regular columns with blank lines between are words and their tags */
+    /* A line that is not JSON, or that has too many cells, is no error. It becomes a row that has a
+     * `fault` and no fields. */
+    TABLE_KEEP_BAD_ROWS = 8,
+    TABLE_EVERY_LINE = 16, /* in plain text, even the blank lines at the end are rows */
 } TableFlags;
 
 typedef struct {

@@ -208,3 +208,8 @@ ReadResult samples_next(SampleReader *reader, Sample *sample, Error *error) {
     } while (!keep(reader, sample));
     return READ_ONE;
 }
+
+bool samples_read_current(SampleReader *reader, Sample *sample, Error *error) {
+    ASSERT(reader->split == SPLIT_TEST);
+    return read_sample(reader, sample, error) && keep(reader, sample);
+}

@@ -36,6 +36,9 @@ MUST_CHECK bool samples_open(SampleReader *reader, Table *table, const DataSpec 
 /* Skips and counts the rows that have nothing to learn from. The sample lasts until the next call.
  */
 MUST_CHECK ReadResult samples_next(SampleReader *reader, Sample *sample, Error *error);
+/* For a caller that advances the table itself, and so can go on after a bad row: reads the current
+ * row of a test file. */
+MUST_CHECK bool samples_read_current(SampleReader *reader, Sample *sample, Error *error);
 void samples_close(SampleReader *reader);
 
 /* For a task's read_answer: the text in a column of the current row. */

@@ -116,6 +116,7 @@ static void add_finished(Search *search, Candidate candidate) {
     if (place == 0) {
         copy_tokens(search, candidate, search->best);
         search->best_length = search->length + 1;
+        search->best_score = candidate.score;
     }
 }
 

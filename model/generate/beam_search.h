@@ -39,6 +39,7 @@ typedef struct {
     float *finished_scores; /* [beams], best first */
     int32_t *best;          /* [max_tokens] */
     int32_t best_length;
+    float best_score; /* the sum of its tokens' scores, with no length penalty */
 } Search;
 
 /* Each hypothesis's `k` likeliest next tokens, best first: [beams, k]. */

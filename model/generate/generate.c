@@ -265,6 +265,9 @@ bool generator_run(const Generator *generator, const Example *examples, int32_t 
         lengths[i] = searches[i].best_length;
         memcpy(ids + (int64_t)i * generator->search.max_tokens, searches[i].best,
                (size_t)lengths[i] * sizeof *ids);
+        if (generator->log_probs)
+            generator->log_probs[i] =
+                search_needs_logits(&generator->search) ? NAN : searches[i].best_score;
         search_free(&searches[i]);
     }
     free(searches);

@@ -20,6 +20,9 @@ typedef struct {
     void *context;
     SearchOptions search;
     void *staging; /* pinned host memory, of generate_staging_bytes */
+    /* Optional, [count], on the host: gets the log probability of each output under the search's
+     * rules. It is NaN where search_needs_logits holds, since that search never sees any. */
+    float *log_probs;
 } Generator;
 
 /* For batches of at most `sequences` sources of at most `length` tokens. */

@@ -54,7 +54,8 @@ extern const HeadKind TOKEN_HEAD;
 /* fp32 logits [sequences, stride]. */
 extern const HeadKind CLASSIFICATION_HEAD;
 
-/* int32 [labels]: the likeliest id of each masked position. */
+/* int32 [labels]: the likeliest id of each masked position. Then int32 [labels, top_k] with the
+ * model's top_k likeliest, and fp32 [labels, top_k] with their log probabilities. */
 extern const HeadKind MASKED_LM_HEAD;
 
 /* fp32 embeddings [sequences, width], with no padding. */

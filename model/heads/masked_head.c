@@ -28,6 +28,15 @@ static void loss(const Unit *unit, const Pass *pass) {
     const Head *head = unit->layout;
     const TransformCall s = push_saved(head, pass);
     vocabulary_loss(pass, &head->logits, s.dense.rows, s.y, pass->output);
+    const int64_t rows = s.dense.rows;
+    const int32_t k = pass->model->top_k;
+    if (pass->training || k == 0)
+        return;
+    int32_t *ids = (int32_t *)pass->output + rows;
+    vocabulary_top(pass, &head->logits, rows, s.y,
+                   &(Decoding){.k = k,
+                               .next_ids = ids,
+                               .scores = bytes_after(ids, rows * k * (int64_t)sizeof *ids)});
 }
 
 static void backward(const Unit *unit, const Pass *pass) {
@@ -40,7 +49,7 @@ static void backward(const Unit *unit, const Pass *pass) {
 }
 
 static int64_t output_bytes(const Model *model, const BatchShape *shape) {
-    return shape->target_tokens * (int64_t)sizeof(int32_t);
+    return shape->target_tokens * (1 + 2 * (int64_t)model->top_k) * (int64_t)sizeof(int32_t);
 }
 
 static Unit build(Builder *builder) {

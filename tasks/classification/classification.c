@@ -312,7 +312,9 @@ const Task CLASSIFICATION_TASK = {
                 .add = classification_add_output,
                 .score = classification_score,
                 .write = classification_write,
+                .fields = FIELD_NAMES("prediction", "probabilities"),
                 .put_fields = classification_put_fields,
                 .free_detail = free},
+    .pipeline_tag = "text-classification",
     .synthesize = synthesize,
 };

@@ -48,7 +48,7 @@ static Label *find(const Labels *labels, Slice text) {
 }
 
 static void gather(Labels *labels, const TokenFile *file) {
-    labels->complete = true;
+    labels->complete = file->count > 0;
     for (int64_t i = 0; i < file->count; i++) {
         Record record = token_file_scan(file, i);
         Slice items = labels->flag_labels && !labels->found ? buffer_slice(labels->flag_labels)

@@ -24,6 +24,12 @@ static Evidence recognize(const TaskClues *clues) {
     return has_modules && clues->split == SPLIT_TEST ? EVIDENCE_COLUMNS : EVIDENCE_NONE;
 }
 
+/* An encoder with no head is pooled by its mean, as sentence-transformers does. */
+static bool claims_model(const ModelFolder *model) {
+    const char *ending = model->class_name ? strstr(model->class_name, "Model") : NULL;
+    return sentence_modules_follow(model->modules) || (ending && strcmp(ending, "Model") == 0);
+}
+
 static int32_t most_texts(const DataOptions *options, Split split) {
     return options->most_texts[split];
 }
@@ -139,10 +145,16 @@ const Task EMBEDDING_TASK = {
     .head = &EMBEDDING_HEAD,
     .class_ending = "Model",
     .recognize = recognize,
-    .scoring = {.output = OUTPUT_EMBEDDINGS,
-                .add = embedding_add_output,
-                .score = embedding_add_metrics,
-                .write = embedding_write_files,
-                .free_detail = free},
+    .claims_model = claims_model,
+    .scoring =
+        {.output = OUTPUT_EMBEDDINGS,
+         .add = embedding_add_output,
+         .score = embedding_add_metrics,
+         .fields = FIELD_NAMES("score", "embedding"),
+         .put_fields = embedding_put_fields,
+         /* Those of a validation file take longer to print than to compute, and go unread. */
+         .lines_only_for_test = true,
+         .free_detail = free},
+    .pipeline_tag = "sentence-similarity",
     .synthesize = synthesize,
 };

@@ -102,7 +102,7 @@ static bool names_negatives(const char *name) {
 /* A sample's `answers` are its score, which is empty if it has none, and then its negatives. */
 
 static bool read_score(SampleReader *reader, Sample *sample, Error *error) {
-    const char *column = reader->columns.answer;
+    const char *column = reader->spec->ignores_answers ? NULL : reader->columns.answer;
     Slice text = slice_of("");
     if (column && row_get(&reader->table->row, column) &&
         !samples_read_text(reader, column, &text, error))
@@ -230,7 +230,7 @@ bool embedding_read_row(SampleReader *reader, Sample *sample, Error *error) {
                                        "text_column_names",
                                        columns->first);
     if (!read_score(reader, sample, error) || !read_positive(reader, sample, error) ||
-        !read_negatives(reader, sample, error))
+        (!reader->spec->ignores_answers && !read_negatives(reader, sample, error)))
         return false;
     /* Half a pair teaches nothing, so the row is counted among those with no text. */
     if (!is_test && (!slice_trim(sample->first).length || !slice_trim(sample->second).length))

@@ -139,7 +139,7 @@ static double with_float_digits(double value) {
     return strtod(text, NULL);
 }
 
-static void put_fields(JsonWriter *out, const Dataset *dataset, const Prediction *prediction) {
+void embedding_put_fields(JsonWriter *out, const Dataset *dataset, const Prediction *prediction) {
     const RowEmbeddings *row = prediction->detail;
     if (row->texts > 1)
         json_put_double(out, "score", with_float_digits(cosine_with(row, 1)));
@@ -147,11 +147,4 @@ static void put_fields(JsonWriter *out, const Dataset *dataset, const Prediction
     for (int64_t i = 0; i < row->width; i++)
         json_put_double(out, NULL, with_float_digits(row->values[i]));
     json_end(out);
-}
-
-/* A validation file's embeddings would take longer to print than to compute, and go unread. */
-bool embedding_write_files(const Predictions *predictions, const PredictionFiles *files,
-                           Error *error) {
-    return predictions->dataset->split != SPLIT_TEST ||
-           predictions_write_jsonl(predictions, files, put_fields, error);
 }

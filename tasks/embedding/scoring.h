@@ -6,5 +6,4 @@
 /* These are the Scoring's functions. A Prediction's detail is freed with free. */
 void embedding_add_output(Predictions *predictions, int64_t index, const ExampleOutput *output);
 void embedding_add_metrics(const Predictions *predictions, Metrics *metrics);
-bool embedding_write_files(const Predictions *predictions, const PredictionFiles *files,
-                           Error *error);
+PutFieldsFn embedding_put_fields;

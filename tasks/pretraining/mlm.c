@@ -1,4 +1,6 @@
 /* Masked language modelling, as in Hugging Face's run_mlm.py. */
+#include "tasks/pretraining/mlm.h"
+
 #include <math.h>
 
 #include "base/containers.h"
@@ -67,7 +69,7 @@ static bool check_tokens(const DataSpec *spec, const SpecialIds *specials, int32
 static const Noise MASKING = {longest_text, masked_lengths, check_tokens, mask_tokens};
 
 /* Labels that come with the user's own ids may need more room, which max_target_length gives. */
-static int32_t longest_target(const DataOptions *options, Split split) {
+int32_t mlm_longest_target(const DataOptions *options, Split split) {
     return (int32_t)max64(most_masked(options, longest_text(options)), options->max_target_length);
 }
 
@@ -110,6 +112,21 @@ static bool check_model(const ModelFolder *folder, Error *error) {
     return MASKED_LM_HEAD.check(&folder->architecture, error);
 }
 
+static bool claims_model(const ModelFolder *folder) {
+    const char *name = folder->class_name ? folder->class_name : "";
+    return strstr(name, "ForMaskedLM") || strstr(name, "ForPreTraining");
+}
+
+int32_t mlm_top_k(const DataSpec *spec) {
+    enum { USUAL_TOP_K = 5 };
+    return (int32_t)min64(spec->options.top_k ? spec->options.top_k : USUAL_TOP_K,
+                          spec->vocabulary_size);
+}
+
+void mlm_shape_head(const DataSpec *spec, Architecture *architecture, ModelOptions *options) {
+    options->top_k = spec->predicts ? mlm_top_k(spec) : 0;
+}
+
 static Evidence recognize(const TaskClues *clues) {
     if (clues->holds_ids && json_is(row_get(clues->row, "labels"), JSON_ARRAY))
         return EVIDENCE_COLUMNS;
@@ -141,10 +158,11 @@ static void synthesize(const Architecture *architecture, uint64_t random, int32_
 
 const Task MLM_TASK = {
     .data = {.name = "mlm",
-             .features = FEATURE_CORPUS | FEATURE_TEXT_COLUMNS | FEATURE_CROSS_ENTROPY,
-             .default_length = 1024,
+             .features =
+                 FEATURE_CORPUS | FEATURE_MASKS | FEATURE_TEXT_COLUMNS | FEATURE_CROSS_ENTROPY,
+             .default_length = MLM_DEFAULT_LENGTH,
              .resolve_options = corpus_resolve_options,
-             .longest_target = longest_target,
+             .longest_target = mlm_longest_target,
              .columns = &CORPUS_COLUMNS,
              .encode = corpus_encode,
              .ids = &MASKED_IDS,
@@ -154,10 +172,14 @@ const Task MLM_TASK = {
     .check_model = check_model,
     .head = &MASKED_LM_HEAD,
     .class_ending = "ForMaskedLM",
+    .shape_head = mlm_shape_head,
     .recognize = recognize,
+    .claims_model = claims_model,
     .scoring = {.output = OUTPUT_TARGET_IDS,
                 .has_perplexity = true,
                 .add = add_output,
                 .score = score},
+    .predicts_as = &FILL_MASK_TASK,
+    .pipeline_tag = "fill-mask",
     .synthesize = synthesize,
 };

@@ -89,6 +89,8 @@ static int32_t longest_target(const DataOptions *options, Split split) {
                           options->max_target_length);
 }
 
+extern const Task SEQ2SEQ_TASK;
+
 const Task SPAN_CORRUPTION_TASK = {
     .data = {.name = "span_corruption",
              .features = FEATURE_CORPUS | FEATURE_NOISE_SPANS | FEATURE_TEXT_COLUMNS |
@@ -105,4 +107,6 @@ const Task SPAN_CORRUPTION_TASK = {
     .class_ending = "ForConditionalGeneration",
     .recognize = corpus_recognize,
     .scoring = {.output = OUTPUT_NOTHING},
+    .predicts_as = &SEQ2SEQ_TASK,
+    .pipeline_tag = "text2text-generation",
 };

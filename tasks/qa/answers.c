@@ -6,12 +6,14 @@
 #include "data/metrics/metrics.h"
 #include "tasks/qa/questions.h"
 #include "tasks/qa/spans.h"
+#include "tasks/qa/windows.h"
 
 /* A question's Prediction.detail. */
 typedef struct {
     Shortlist shortlist;
     float null_odds; /* by how much "no answer" outscores the best span */
     char *best_span; /* a buffer with that span's text, even if the prediction is "no answer" */
+    Candidate chosen;
 } AnswerDetail;
 
 void answers_free_detail(void *detail) {
@@ -61,6 +63,7 @@ static void choose_answer(const Dataset *dataset, Prediction *prediction) {
         shortlist_add_null(list, options);
     if (!(may_abstain && answer->null_odds > options->null_score_diff_threshold))
         buffer_append(&prediction->text, buffer_slice(answer->best_span));
+    answer->chosen = arrlen(prediction->text) > 0 ? best : list->null;
 }
 
 void answers_choose(Predictions *predictions) {
@@ -160,4 +163,20 @@ bool answers_write(const Predictions *predictions, const PredictionFiles *files,
                                   error) &&
            (!questions_may_abstain(predictions->dataset) ||
             predictions_write_json(predictions, files, "null_odds.json", put_null_odds, error));
+}
+
+void answers_put_fields(JsonWriter *out, const Dataset *dataset, const Prediction *prediction) {
+    const Candidate *chosen = &((const AnswerDetail *)prediction->detail)->chosen;
+    prediction_put_text(out, "prediction", dataset, prediction);
+    json_put_double(out, "score", candidate_probability(chosen));
+    const Record window =
+        dataset_record(dataset, chosen->window < 0 ? prediction->example : chosen->window);
+    int64_t start;
+    if (!window_text_start(&window, &start))
+        return;
+    if (chosen->window >= 0)
+        start += slice_code_points(slice_between(
+            window.text, 0, window.offsets[chosen->start - window.context_start].begin));
+    json_put_int(out, "start", start);
+    json_put_int(out, "end", start + slice_code_points(buffer_slice(prediction->text)));
 }

@@ -11,3 +11,4 @@ void answers_score(const Predictions *predictions, Metrics *metrics);
 MUST_CHECK bool answers_write(const Predictions *predictions, const PredictionFiles *files,
                               Error *error);
 void answers_free_detail(void *detail);
+PutFieldsFn answers_put_fields;

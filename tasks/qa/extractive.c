@@ -71,6 +71,10 @@ const Task EXTRACTIVE_QA_TASK = {
                 .finish = answers_choose,
                 .score = answers_score,
                 .write = answers_write,
+                .fields = FIELD_NAMES("prediction", "score", "start", "end"),
+                .put_fields = answers_put_fields,
+                .lines_only_for_test = true,
                 .free_detail = answers_free_detail},
+    .pipeline_tag = "question-answering",
     .synthesize = synthesize,
 };

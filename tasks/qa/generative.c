@@ -41,6 +41,11 @@ static bool write_files(const Predictions *predictions, const PredictionFiles *f
                                   error);
 }
 
+static void put_fields(JsonWriter *out, const Dataset *dataset, const Prediction *prediction) {
+    prediction_put_text(out, "prediction", dataset, prediction);
+    json_put_double(out, "score", prediction->value);
+}
+
 const Task GENERATIVE_QA_TASK = {
     .data = {.name = "qa",
              .features =
@@ -64,5 +69,9 @@ const Task GENERATIVE_QA_TASK = {
     .scoring = {.output = OUTPUT_GENERATED_IDS,
                 .add = generation_add_output,
                 .score = score,
-                .write = write_files},
+                .write = write_files,
+                .fields = FIELD_NAMES("prediction", "score"),
+                .put_fields = put_fields,
+                .lines_only_for_test = true},
+    .pipeline_tag = "text2text-generation",
 };

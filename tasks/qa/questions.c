@@ -198,7 +198,7 @@ static int64_t count_answerable(const TokenFile *file, int64_t *questions) {
     for (int64_t i = 0; i < file->count; i++) {
         Record record = token_file_scan(file, i);
         const Example *example = &record.example;
-        bool has_answer = record.has_text ? record.answers.length > 0
+        bool has_answer = record.has_text ? !record.continues && record.answers.length > 0
                                           : example->end > 0 || example->target_length > 1;
         *questions += !record.continues;
         counted &= record.continues;
@@ -217,7 +217,7 @@ bool questions_open(Dataset *dataset, const Dataset *leader, Error *error) {
     *may_abstain = dataset->spec.options.version_2_with_negative;
     if (dataset->split == SPLIT_TRAIN)
         return true;
-    if (!token_file_get(&dataset->file, 0).has_text)
+    if (dataset->info.count > 0 && !token_file_get(&dataset->file, 0).has_text)
         log_note("%s holds no text, so answers are scored by their tokens", dataset->source);
     if (!*may_abstain && dataset->info.has_answers && answerable < questions) {
         *may_abstain = true;

@@ -1,5 +1,7 @@
 #include "tasks/qa/spans.h"
 
+#include <math.h>
+
 #include "base/containers.h"
 
 /* Fills `top` with the positions of the `count` highest logits, highest first. */
@@ -30,9 +32,27 @@ static bool offer(Shortlist *list, int64_t places, Candidate candidate) {
     return true;
 }
 
+static double log_sum_of_exponentials(const Record *record, const float *logits, int64_t stride) {
+    const float *context = logits + record->context_start * stride;
+    double highest = logits[0];
+    for (int32_t i = 0; i < record->context_length; i++)
+        highest = fmax(highest, context[i * stride]);
+    double sum = exp(logits[0] - highest);
+    for (int32_t i = 0; i < record->context_length; i++)
+        sum += exp(context[i * stride] - highest);
+    return highest + log(sum);
+}
+
+double candidate_probability(const Candidate *candidate) {
+    return exp((double)candidate->start_logit + candidate->end_logit - candidate->log_total);
+}
+
 void shortlist_add(Shortlist *list, const DataOptions *options, const Record *record,
                    int64_t window, const float *logits, int64_t stride) {
-    Candidate null = {.window = -1, .start_logit = logits[0], .end_logit = logits[1]};
+    const double log_total = log_sum_of_exponentials(record, logits, stride) +
+                             log_sum_of_exponentials(record, logits + 1, stride);
+    Candidate null = {
+        .window = -1, .start_logit = logits[0], .end_logit = logits[1], .log_total = log_total};
     if (list->windows++ == 0 || candidate_score(&null) < candidate_score(&list->null))
         list->null = null;
 
@@ -48,7 +68,7 @@ void shortlist_add(Shortlist *list, const DataOptions *options, const Record *re
                 end - start < options->max_answer_length)
                 offer(list, options->n_best_size,
                       (Candidate){window, start, end, logits[start * stride],
-                                  logits[end * stride + 1]});
+                                  logits[end * stride + 1], log_total});
         }
     free(starts);
 }

@@ -8,6 +8,7 @@ typedef struct {
     int64_t window; /* the example that it lies in; -1 for "no answer" */
     int32_t start, end;
     float start_logit, end_logit;
+    double log_total; /* of the exponentials of all scores in its window */
 } Candidate;
 
 /* Starts as zeros; its owner frees `best` with arrfree. */
@@ -20,6 +21,10 @@ typedef struct {
 static inline float candidate_score(const Candidate *candidate) {
     return candidate->start_logit + candidate->end_logit;
 }
+
+/* The probability of its start times that of its end, each among the first token and the context of
+ * its window. This is the score of the question-answering pipeline of transformers. */
+double candidate_probability(const Candidate *candidate);
 
 /* `logits` is [length, stride], with the start's logit in column 0 and the end's in column 1. */
 void shortlist_add(Shortlist *list, const DataOptions *options, const Record *record,

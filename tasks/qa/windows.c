@@ -132,9 +132,15 @@ static void point_at_answer(TokenRun window, size_t begin, size_t end, Record *r
     record->example.end = record->context_start + (int32_t)max64(first, last);
 }
 
+/* A place in the context. */
+typedef struct {
+    size_t bytes;
+    int64_t code_points;
+} TextPlace;
+
 /* Keeps the part of the context that the window covers, to quote predictions from. */
 static void keep_text(RecordBuilder *builder, TokenRun window, Record *record) {
-    uint32_t begin = window.count > 0 ? UINT32_MAX : 0, end = 0;
+    uint32_t begin = record->continues ? UINT32_MAX : 0, end = 0;
     for (int64_t i = 0; i < window.count; i++) {
         begin = (uint32_t)min64(begin, window.tokens[i].begin);
         end = (uint32_t)max64(end, window.tokens[i].end);
@@ -146,6 +152,30 @@ static void keep_text(RecordBuilder *builder, TokenRun window, Record *record) {
     record->has_text = true;
     record->offsets = builder->offsets;
     record->text = slice_between(builder->second_text, begin, end);
+}
+
+/* Moves `place` on from the start of the window before to that of this one, and records it. */
+static void keep_text_start(RecordBuilder *builder, TextPlace *place, Record *record) {
+    const Slice context = builder->second_text;
+    const size_t begin = (size_t)(record->text.bytes - context.bytes);
+    if (begin < place->bytes)
+        *place = (TextPlace){0};
+    place->code_points += slice_code_points(slice_between(context, place->bytes, begin));
+    place->bytes = begin;
+    arrsetlen(builder->text, 0);
+    number_append(&builder->text, (double)place->code_points);
+    list_close_item(&builder->text);
+    record->answers = buffer_slice(builder->text);
+}
+
+bool window_text_start(const Record *window, int64_t *start) {
+    double number = 0;
+    const bool known =
+        window->has_text &&
+        (!window->continues || (slice_to_number(list_first(window->answers), &number) &&
+                                number >= 0 && number <= UINT32_MAX));
+    *start = known ? (int64_t)number : 0;
+    return known;
 }
 
 void windows_encode(RecordBuilder *builder, const Sample *sample) {
@@ -175,6 +205,7 @@ void windows_encode(RecordBuilder *builder, const Sample *sample) {
     }
     room -= question.count;
 
+    TextPlace place = {0};
     for (int64_t first = 0;; first += room - overlap) {
         TokenRun window = {first > 0 ? builder->second + first : builder->second,
                            min64(room, context_count - first)};
@@ -189,6 +220,8 @@ void windows_encode(RecordBuilder *builder, const Sample *sample) {
             keep_text(builder, window, &record);
         if (!training && first == 0)
             record.answers = sample->answers;
+        else if (!training)
+            keep_text_start(builder, &place, &record);
         builder_add(builder, &record);
         if (first + window.count == context_count)
             break;

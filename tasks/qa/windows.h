@@ -6,3 +6,8 @@
 
 MUST_CHECK bool windows_resolve_options(DataOptions *options, Error *error);
 void windows_encode(RecordBuilder *builder, const Sample *sample);
+
+/* Gives the number of code points that come before a window's `text` in its context. The first
+ * window has none, and each further one keeps the number in its `answers`, which it does not
+ * otherwise use. Returns false for token ids, and for token files that lack the number. */
+bool window_text_start(const Record *window, int64_t *start);

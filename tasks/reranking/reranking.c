@@ -8,14 +8,22 @@
 #include "tasks/reranking/rows.h"
 #include "tasks/reranking/scoring.h"
 
+static bool has_one_logit(const ModelFolder *model) {
+    return model->architecture.label_count == 1 && model->class_name &&
+           strstr(model->class_name, "SequenceClassification");
+}
+
+/* A model that was fitted to values says so. */
+static bool claims_model(const ModelFolder *model) {
+    const char *problem = json_text(json_get(model->config, "problem_type"));
+    return has_one_logit(model) && !(problem && strcmp(problem, "regression") == 0);
+}
+
 /* Labelled pairs are classification unless the config says otherwise, and a query with positives is
  * for embeddings unless the model is a cross-encoder. */
 static Evidence recognize(const TaskClues *clues) {
     const ModelFolder *model = clues->model;
-    const bool is_cross_encoder = model && model->architecture.label_count == 1 &&
-                                  model->class_name &&
-                                  strstr(model->class_name, "SequenceClassification");
-    if (!is_cross_encoder)
+    if (!model || !has_one_logit(model))
         return EVIDENCE_NONE;
     /* A model that this task has saved says that its one logit has a sigmoid. */
     const char *problem = json_text(json_get(model->config, "problem_type"));
@@ -119,10 +127,13 @@ const Task RERANKING_TASK = {
     .shape_head = shape_head,
     .class_ending = "ForSequenceClassification",
     .recognize = recognize,
+    .claims_model = claims_model,
     .scoring = {.output = OUTPUT_SEQUENCE_LOGITS,
                 .add = reranking_add_output,
                 .score = reranking_score,
+                .fields = FIELD_NAMES("score"),
                 .put_fields = reranking_put_fields,
                 .free_detail = reranking_free_logits},
+    .pipeline_tag = "text-ranking",
     .synthesize = synthesize,
 };

@@ -161,7 +161,7 @@ static bool read_labelled_list(SampleReader *reader, const Json *labels, Error *
 
 static bool read_pair(SampleReader *reader, Slice label, Sample *sample, Error *error) {
     list_append(&reader->answers, FORM_PAIR);
-    sample->answered = label.length > 0;
+    sample->answered = label.length > 0 && !reader->spec->ignores_answers;
     return samples_read_text(reader, reader->columns.second, &sample->second, error) &&
            (!sample->answered ||
             reranking_append_label(reader->table, label, &reader->answers, error));
@@ -181,8 +181,10 @@ bool reranking_rows_read(SampleReader *reader, Sample *sample, Error *error) {
         return read_pair(reader, label, sample, error);
 
     list_append(&reader->answers, FORM_LIST);
-    if (!(has_positives ? read_positives_and_negatives(reader, error)
-                        : read_labelled_list(reader, is_scalar ? NULL : labels, error)))
+    if (!(has_positives
+              ? read_positives_and_negatives(reader, error)
+              : read_labelled_list(
+                    reader, is_scalar || reader->spec->ignores_answers ? NULL : labels, error)))
         return false;
     sample->second = buffer_slice(reader->source);
     sample->answered = sample->second.length > 0 && (has_positives || !is_scalar);

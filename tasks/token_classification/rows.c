@@ -150,7 +150,8 @@ static bool read_words(SampleReader *reader, const Json *text, const Json *answe
                             reader->columns.first);
     sample->first = buffer_slice(reader->source);
     list_append(&reader->answers, FORM_WORDS);
-    return !answer || read_tags(reader, answer, words, sample, error);
+    return !answer || reader->spec->ignores_answers ||
+           read_tags(reader, answer, words, sample, error);
 }
 
 /* A text may well be "[1]", but hardly "['a', 'b']". */
@@ -186,5 +187,6 @@ bool tagged_rows_read(SampleReader *reader, Sample *sample, Error *error) {
         row->is_annotated || (reader->is_flat_export && reader->columns.answer &&
                               field_int(row_get(row, "annotation_id"), &annotation));
     sample->answered = !is_blank || is_finished;
-    return has_no_items || spans_read(reader, answer, sample->first, error);
+    return has_no_items || reader->spec->ignores_answers ||
+           spans_read(reader, answer, sample->first, error);
 }

@@ -139,13 +139,6 @@ static Entity *predicted_entities(const TaggedWord *words) {
     return entities;
 }
 
-static int64_t count_code_points(Slice text) {
-    int64_t count = 0;
-    for (size_t i = 0; i < text.length; i++)
-        count += !utf8_continues(text.bytes[i]);
-    return count;
-}
-
 static void put_entities(JsonWriter *out, Slice text, const TaggedWord *words) {
     Entity *entities = predicted_entities(words);
     int64_t code_points = 0; /* before the byte `reached` */
@@ -155,7 +148,7 @@ static void put_entities(JsonWriter *out, Slice text, const TaggedWord *words) {
         const Entity *entity = &entities[i];
         const uint32_t begin = words[entity->first].place.begin;
         const Slice own = slice_between(text, begin, words[entity->end - 1].place.end);
-        code_points += count_code_points(slice_between(text, reached, begin));
+        code_points += slice_code_points(slice_between(text, reached, begin));
         reached = begin;
         double sum = 0;
         for (int64_t w = entity->first; w < entity->end; w++)
@@ -163,7 +156,7 @@ static void put_entities(JsonWriter *out, Slice text, const TaggedWord *words) {
         json_begin_object(out, NULL);
         json_put_text(out, "label", entity->type.bytes, entity->type.length);
         json_put_int(out, "start", code_points);
-        json_put_int(out, "end", code_points + count_code_points(own));
+        json_put_int(out, "end", code_points + slice_code_points(own));
         json_put_text(out, "text", own.bytes, own.length);
         json_put_double(out, "score", sum / (double)(entity->end - entity->first));
         json_end(out);

@@ -225,7 +225,7 @@ bool tags_open(Dataset *dataset, const Dataset *leader, Error *error) {
         !check_unknown_tags(tags, dataset, leader && leader->split == SPLIT_TRAIN, error))
         return false;
     tags->marks_entities = !other_class(tags);
-    if (!leader)
+    if (!leader && !dataset->spec.ignores_answers)
         note_tags(tags, dataset);
 
     DatasetInfo *info = &dataset->info;

@@ -38,7 +38,9 @@ const Task TOKEN_CLASSIFICATION_TASK = {
                 .add = tagging_add_window,
                 .score = tagging_score,
                 .write = tagging_write,
+                .fields = FIELD_NAMES("entities", "prediction"),
                 .put_fields = tagging_put_fields,
                 .free_detail = tagging_free_row},
+    .pipeline_tag = "token-classification",
     .synthesize = synthesize,
 };

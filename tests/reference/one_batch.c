@@ -164,7 +164,7 @@ static void put_generated(JsonWriter *out, Engine *engine, const Plan *plan,
     int32_t *ids = NEW(int32_t, count * most), *lengths = NEW(int32_t, count);
     for (int32_t first = 0; first < count; first += plan->eval_batch)
         engine_generate(engine, examples + first, (int32_t)min64(plan->eval_batch, count - first),
-                        ids + first * most, lengths + first);
+                        ids + first * most, lengths + first, NULL);
     json_begin_array(out, "generated");
     for (int32_t e = 0; e < count; e++) {
         json_begin_array(out, NULL);

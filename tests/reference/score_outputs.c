@@ -17,7 +17,7 @@ static void add_output(Scorer *scorer, const Json *output) {
         ids[i] = (int32_t)number;
     }
     /* Each task reads the fields that its kind of output has. */
-    scorer_add(scorer, &(ExampleOutput){logits, 2, ids, (int32_t)output->length});
+    scorer_add(scorer, &(ExampleOutput){logits, 2, ids, .count = (int32_t)output->length});
     free(logits);
     free(ids);
 }
