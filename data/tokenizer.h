@@ -1,4 +1,5 @@
-/* Text to token ids, as Hugging Face's `tokenizers` does it: WordPiece, Unigram and byte-level BPE.
+/* Text to token ids, as Hugging Face's `tokenizers` does it: WordPiece, Unigram, byte-level BPE
+ * and plain bytes.
  *
  *     Tokenizer *tokenizer = tokenizer_load("bert-base-uncased", error);
  *     Token *tokens = NULL;

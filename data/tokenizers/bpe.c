@@ -1,9 +1,11 @@
-/* RoBERTa's tokenizer: a word starts as its bytes, and neighbours merge in the order of a list.
- * Pieces are spelt in an alphabet that has a printable character for each byte. */
+/* The tokenizer of RoBERTa, ModernBERT and CodeT5: a word starts as its bytes, and neighbours merge
+ * in the order of a list. Pieces are spelt in an alphabet that has a printable character for each
+ * byte. */
 #include <string.h>
 #include <utf8proc.h>
 
 #include "data/tokenizers/internal.h"
+#include "data/tokenizers/nfc.h"
 
 /* Bytes that print in Latin-1 stand for themselves; the others, in order, from U+0100 on. */
 static int32_t letter_for(int byte) {
@@ -184,6 +186,8 @@ static size_t word_length(Slice text) {
 
 static void normalize(const Tokenizer *tokenizer, TextEncoder *encoder, size_t begin, size_t end) {
     encoder_copy(encoder, begin, end);
+    if (tokenizer->bpe.nfc)
+        nfc_apply(encoder);
 }
 
 static void split(const Tokenizer *tokenizer, TextEncoder *encoder, size_t at, size_t end) {
@@ -193,28 +197,6 @@ static void split(const Tokenizer *tokenizer, TextEncoder *encoder, size_t at, s
         size_t stop = at + word_length(encoder_slice(encoder, at, end));
         emit_word(tokenizer, encoder, at, stop);
         at = stop;
-    }
-}
-
-void bpe_trim_offsets(const Tokenizer *tokenizer, const char *text, Token *tokens, size_t count) {
-    for (Token *token = tokens; token < tokens + count; token++) {
-        bool added = tokenizer->kinds[token->id] != PIECE_PLAIN;
-        size_t begin = token->begin, end = token->end;
-        for (size_t at = begin; begin < end; begin = at) {
-            int32_t code = utf8_next(text, &at);
-            if (added ? !unicode_is_space(code) : code != ' ')
-                break;
-        }
-        /* One space at the very start counts as the prefix space, which is not trimmed. */
-        if (tokenizer->options.prefix_space && token->begin == 0 && begin == 1)
-            begin = 0;
-        for (size_t at = end; begin < end; end = at) {
-            int32_t code = utf8_previous(text, &at);
-            if (added ? !unicode_is_space(code) : code != ' ')
-                break;
-        }
-        token->begin = (uint32_t)begin;
-        token->end = (uint32_t)(token->id == tokenizer->bpe.byte_ids[' '] ? begin : end);
     }
 }
 
@@ -236,11 +218,7 @@ static void join(const Tokenizer *tokenizer, const Slice *pieces, size_t count, 
     char *bytes = NULL;
     for (size_t i = 0; i < count; i++)
         append_bytes(&bytes, pieces[i]);
-    for (size_t at = 0; at < arrlenu(bytes);) {
-        Slice character = {bytes + at, utf8_attempt((Slice){bytes + at, arrlenu(bytes) - at})};
-        buffer_append(text, utf8_is_valid(character) ? character : SLICE("\uFFFD"));
-        at += character.length;
-    }
+    utf8_append_repaired(text, (Slice){bytes, arrlenu(bytes)}, SLICE("\uFFFD"));
     arrfree(bytes);
 }
 

@@ -15,6 +15,20 @@ const TokenizerFamily BERT_TOKENIZER = {
     .second_type = 1,
 };
 
+const TokenizerFamily MPNET_TOKENIZER = {
+    .class_name = "MPNetTokenizer",
+    .algorithm = &WORDPIECE,
+    .options = {.clean = true,
+                .space_chinese = true,
+                .trim_offsets = true,
+                .clean_up_pieces = true},
+    .roles = {"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"},
+    .opener = ROLE_CLS,
+    .closer = ROLE_SEP,
+    .separators = 2,
+    .lstrips = {[ROLE_MASK] = true},
+};
+
 const TokenizerFamily T5_TOKENIZER = {
     .class_name = "T5Tokenizer",
     .algorithm = &UNIGRAM,
@@ -35,6 +49,18 @@ const TokenizerFamily XLMR_TOKENIZER = {
     .separators = 2,
 };
 
+const TokenizerFamily CAMEMBERT_TOKENIZER = {
+    .class_name = "CamembertTokenizer",
+    .algorithm = &UNIGRAM,
+    .options = {.prefix_space = true},
+    .roles = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
+    .opener = ROLE_BOS,
+    .closer = ROLE_EOS,
+    .separators = 2,
+    .lstrips = {[ROLE_MASK] = true},
+    .extras = {"<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"},
+};
+
 const TokenizerFamily ROBERTA_TOKENIZER = {
     .class_name = "RobertaTokenizer",
     .algorithm = &BYTE_BPE,
@@ -43,6 +69,17 @@ const TokenizerFamily ROBERTA_TOKENIZER = {
     .opener = ROLE_CLS,
     .closer = ROLE_SEP,
     .separators = 2,
+};
+
+const TokenizerFamily BYT5_TOKENIZER = {
+    .class_name = "ByT5Tokenizer",
+    .algorithm = &PLAIN_BYTES,
+    .roles = {NULL, "</s>", "<unk>", NULL, "<pad>", NULL, NULL},
+    .opener = ROLES,
+    .closer = ROLE_EOS,
+    .separators = 1,
+    .lstrips = {[ROLE_EOS] = true, [ROLE_UNK] = true, [ROLE_PAD] = true},
+    .rstrips = {[ROLE_EOS] = true, [ROLE_UNK] = true, [ROLE_PAD] = true},
 };
 
 void tokenizer_set_family(Tokenizer *tokenizer, const TokenizerFamily *family) {

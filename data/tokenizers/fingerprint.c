@@ -45,6 +45,8 @@ static uint64_t fingerprint_of(const Tokenizer *tokenizer) {
     const SpecialRun specials[] = {vocabulary->before, vocabulary->between, vocabulary->after};
     TokenizerOptions options = tokenizer->options;
     options.clean_up_pieces = options.clean_up_text = false;
+    /* MPNet's trimming moves only the offsets of <mask>, and older token files lack it. */
+    options.trim_offsets &= tokenizer->family->algorithm == &BYTE_BPE;
 
     uint64_t hash = REVISION;
     mix_text(&hash, tokenizer->family->algorithm->name);
@@ -68,6 +70,8 @@ static uint64_t fingerprint_of(const Tokenizer *tokenizer) {
     const SpaceRules *spaces = &tokenizer->unigram.spaces;
     if (spaces->keep || spaces->prefix_only_first)
         mix_bytes(&hash, spaces, sizeof *spaces);
+    if (tokenizer->bpe.nfc)
+        mix_text(&hash, "NFC");
     return random_mix(hash);
 }
 

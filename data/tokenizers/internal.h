@@ -21,7 +21,7 @@ typedef struct {
     void (*join)(const Tokenizer *tokenizer, const Slice *pieces, size_t count, char **text);
 } TokenizerAlgorithm;
 
-extern const TokenizerAlgorithm WORDPIECE, UNIGRAM, BYTE_BPE;
+extern const TokenizerAlgorithm WORDPIECE, UNIGRAM, BYTE_BPE, PLAIN_BYTES;
 
 typedef enum {
     ROLE_BOS,
@@ -39,7 +39,7 @@ extern const char *const ROLE_KEYS[ROLES]; /* as in tokenizer_config.json */
 typedef struct {
     bool clean, space_chinese, strip_accents, lowercase; /* WordPiece */
     bool prefix_space;                                   /* Unigram and BPE */
-    bool trim_offsets;                                   /* BPE */
+    bool trim_offsets;                                   /* BPE and MPNet */
     bool split_special;                  /* a special token in a text is treated as plain text */
     bool clean_up_pieces, clean_up_text; /* decoding drops the spaces before punctuation */
 } TokenizerOptions;
@@ -51,6 +51,8 @@ typedef struct {
     bool prefix_only_first;                 /* only the start of the text gets a prefix space */
 } SpaceRules;
 
+enum { MOST_EXTRAS = 3 };
+
 /* The defaults of one of Hugging Face's tokenizer classes. */
 typedef struct {
     const char *class_name;
@@ -60,9 +62,13 @@ typedef struct {
     TokenRole opener, closer; /* the tokens before and after a text; ROLES for none */
     int32_t separators;       /* how many closers stand between the texts of a pair */
     uint8_t second_type;
+    /* Whether a role's token takes the spaces beside it, when no file gives more than its text. */
+    bool lstrips[ROLES], rstrips[ROLES];
+    const char *extras[MOST_EXTRAS]; /* further special tokens, unless the files list their own */
 } TokenizerFamily;
 
-extern const TokenizerFamily BERT_TOKENIZER, T5_TOKENIZER, XLMR_TOKENIZER, ROBERTA_TOKENIZER;
+extern const TokenizerFamily BERT_TOKENIZER, MPNET_TOKENIZER, T5_TOKENIZER, XLMR_TOKENIZER,
+    CAMEMBERT_TOKENIZER, ROBERTA_TOKENIZER, BYT5_TOKENIZER;
 
 /* Values that those classes do not let a config change. */
 #define WORDPIECE_PREFIX "##"
@@ -116,6 +122,7 @@ struct Tokenizer {
         int32_t byte_ids[256]; /* -1 for a byte that has no piece */
         BpeMerge *merges;      /* an stb_ds map */
         BpeMerge *by_rank;     /* an stb_ds array of the same merges */
+        bool nfc;              /* a text is brought to Unicode's normal form C first */
     } bpe;
 
     /* Only saving needs these. */
@@ -145,9 +152,6 @@ typedef struct {
 AddedMatch added_next(const Tokenizer *tokenizer, const AddedMatcher *matcher, Slice text,
                       size_t from);
 
-/* Moves the offsets of tokens off the spaces at their edges. */
-void bpe_trim_offsets(const Tokenizer *tokenizer, const char *text, Token *tokens, size_t count);
-
 /* Add the merges in order of rank, after the pieces. The caller adds the place to an error. */
 MUST_CHECK bool bpe_add_merge(Tokenizer *tokenizer, Slice left, Slice right, Error *error);
 MUST_CHECK bool bpe_add_merge_line(Tokenizer *tokenizer, Slice line, Error *error);
@@ -156,6 +160,9 @@ MUST_CHECK bool bpe_add_merge_line(Tokenizer *tokenizer, Slice line, Error *erro
 int bpe_find_bytes(Tokenizer *tokenizer);
 
 MUST_CHECK bool unigram_add_piece(Tokenizer *tokenizer, Slice text, double score, Error *error);
+
+/* Sets and indexes the pieces of PLAIN_BYTES, which are always the same. */
+MUST_CHECK bool bytes_add_pieces(Tokenizer *tokenizer, Error *error);
 
 /* Drops the spaces before punctuation and English clitics, from `start` of an stb_ds array on. */
 void clean_up_spaces(char **text, size_t start);

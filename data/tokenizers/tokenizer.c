@@ -1,4 +1,4 @@
-/* The parts of encoding and decoding that all three algorithms share. */
+/* The parts of encoding and decoding that all algorithms share. */
 #include <string.h>
 
 #include "data/tokenizers/internal.h"
@@ -28,6 +28,32 @@ static void encode_part(const Tokenizer *tokenizer, TextEncoder *encoder, size_t
     }
 }
 
+/* Moves the offsets of tokens off the spaces at their edges. */
+static void trim_offsets(const Tokenizer *tokenizer, const char *text, Token *tokens,
+                         size_t count) {
+    const int32_t space =
+        tokenizer->family->algorithm == &BYTE_BPE ? tokenizer->bpe.byte_ids[' '] : -1;
+    for (Token *token = tokens; token < tokens + count; token++) {
+        bool added = tokenizer->kinds[token->id] != PIECE_PLAIN;
+        size_t begin = token->begin, end = token->end;
+        for (size_t at = begin; begin < end; begin = at) {
+            int32_t code = utf8_next(text, &at);
+            if (added ? !unicode_is_space(code) : code != ' ')
+                break;
+        }
+        /* One space at the very start counts as the prefix space, which is not trimmed. */
+        if (tokenizer->options.prefix_space && token->begin == 0 && begin == 1)
+            begin = 0;
+        for (size_t at = end; begin < end; end = at) {
+            int32_t code = utf8_previous(text, &at);
+            if (added ? !unicode_is_space(code) : code != ' ')
+                break;
+        }
+        token->begin = (uint32_t)begin;
+        token->end = (uint32_t)(token->id == space ? begin : end);
+    }
+}
+
 int64_t tokenizer_encode_truncated(const Tokenizer *tokenizer, const char *text, size_t length,
                                    int64_t limit, Token **tokens) {
     ASSERT(length <= UINT32_MAX && limit >= 0);
@@ -49,7 +75,7 @@ int64_t tokenizer_encode_truncated(const Tokenizer *tokenizer, const char *text,
     encoder_truncate(&encoder);
     encoder_free(&encoder);
     if (tokenizer->options.trim_offsets && arrlenu(*tokens) > first)
-        bpe_trim_offsets(tokenizer, text, *tokens + first, arrlenu(*tokens) - first);
+        trim_offsets(tokenizer, text, *tokens + first, arrlenu(*tokens) - first);
     return (int64_t)encoder.count;
 }
 

@@ -22,6 +22,16 @@ static const Range AFTER_UNICODE_8[] = {
     {0x16FE2, 0x16FE4}, {0x1CF00, 0x1CF46}, {0x1E000, 0x1E4EF}, {0x1E944, 0x1E95F},
 };
 
+/* The combining marks and composed characters in these ranges are newer than Unicode 9. */
+static const Range AFTER_UNICODE_9[] = {
+    {0x007FD, 0x007FD}, {0x00897, 0x008D3}, {0x009FE, 0x009FE}, {0x00C3C, 0x00C3C},
+    {0x00D3B, 0x00D3C}, {0x00EBA, 0x00EBA}, {0x01715, 0x01715}, {0x01ABF, 0x01AFF},
+    {0x01DF6, 0x01DFA}, {0x0A82C, 0x0A82C}, {0x105C0, 0x105FF}, {0x10D24, 0x10F85},
+    {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x11380, 0x113FF}, {0x1145E, 0x1145E},
+    {0x11839, 0x11A99}, {0x11D42, 0x11F42}, {0x16100, 0x1613F}, {0x16D40, 0x16D7F},
+    {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E6FF},
+};
+
 /* Characters newer than Unicode 15, which is the version that utf8proc 2.8 knows. */
 static const Range NEW_LETTERS[] = {
     {0x01C89, 0x01C8A}, {0x0A7CB, 0x0A7CD}, {0x0A7DA, 0x0A7DC}, {0x105C0, 0x105F3},
@@ -87,6 +97,15 @@ size_t utf8_attempt(Slice text) {
     return taken;
 }
 
+void utf8_append_repaired(char **text, Slice bytes, Slice replacement) {
+    for (size_t at = 0; at < bytes.length;) {
+        Slice character = {bytes.bytes + at, bytes.length - at};
+        character.length = utf8_attempt(character);
+        buffer_append(text, utf8_is_valid(character) ? character : replacement);
+        at += character.length;
+    }
+}
+
 bool unicode_is_wide_space(int32_t code) {
     return code == 0x85 || has_category(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
@@ -112,6 +131,10 @@ bool unicode_is_accent(int32_t code) {
 
 bool unicode_is_chinese(int32_t code) {
     return IS_IN(CHINESE, code);
+}
+
+bool unicode_escapes_nfc(int32_t code) {
+    return IS_IN(AFTER_UNICODE_9, code);
 }
 
 bool unicode_is_letter(int32_t code) {

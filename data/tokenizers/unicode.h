@@ -8,6 +8,9 @@ bool utf8_is_valid(Slice text);
 /* How many bytes at the start of `text` are a character or could begin one; at least 1. */
 size_t utf8_attempt(Slice text);
 
+/* Appends `bytes` to an stb_ds array, with `replacement` for each part that is not UTF-8. */
+void utf8_append_repaired(char **text, Slice bytes, Slice replacement);
+
 /* The bytes in a character that starts with `lead`. */
 static inline uint32_t utf8_width(char lead) {
     uint8_t byte = (uint8_t)lead;
@@ -45,6 +48,10 @@ bool unicode_is_control(int32_t code);
 bool unicode_is_punctuation(int32_t code);
 bool unicode_is_accent(int32_t code);
 bool unicode_is_chinese(int32_t code);
+
+/* Whether Hugging Face's NFC, which is that of Unicode 9, leaves the character alone where a later
+ * version would not. */
+bool unicode_escapes_nfc(int32_t code);
 
 /* \p{L}, \p{N} and \w of regular expressions, in Unicode 16. */
 bool unicode_is_letter(int32_t code);

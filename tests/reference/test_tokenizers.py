@@ -25,7 +25,9 @@ T5 = "google-t5/t5-small"
 FLAN = "google/flan-t5-small"
 ROBERTA = "FacebookAI/roberta-base"
 XLMR = "FacebookAI/xlm-roberta-base"
-MODELS = [UNCASED, CASED, MULTILINGUAL, T5, FLAN, ROBERTA, XLMR]
+MODERNBERT = "answerdotai/ModernBERT-base"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+MODELS = [UNCASED, CASED, MULTILINGUAL, T5, FLAN, ROBERTA, XLMR, MODERNBERT, MPNET]
 FILES = [
     "config.json",
     "token*.json",
@@ -157,7 +159,7 @@ def test_awkward_text(model):
     compare(folder_of(model), reference_for(model), AWKWARD + shuffled(AWKWARD))
 
 
-@pytest.mark.parametrize("model", [UNCASED, T5, ROBERTA], ids=name_of)
+@pytest.mark.parametrize("model", [UNCASED, T5, ROBERTA, MODERNBERT], ids=name_of)
 def test_decoding_any_ids(model):
     reference = reference_for(model)
     draw = random.Random(2)

@@ -13,6 +13,7 @@ typedef struct {
 } FormatReader;
 
 static const FormatReader FORMATS[] = {
+    [FORMAT_CLASS_ALONE] = {.read = tokenizer_read_class_alone},
     [FORMAT_TOKENIZER_JSON] = {"tokenizer.json", "!(*vocab|*config).json?(.gz)",
                                tokenizer_read_json},
     [FORMAT_VOCAB_TXT] = {"vocab.txt", "*.txt?(.gz)", tokenizer_read_vocab_txt},
@@ -31,7 +32,11 @@ static bool matches(const char *pattern, const char *text) {
 static char *find_file(const char *path, const FormatReader **format) {
     bool in_folder = folder_exists(path);
     const char *slash = *basename(path) ? "/" : "";
-    for (*format = FORMATS; *format < FORMATS + COUNT_OF(FORMATS); ++*format) {
+    char *settings = in_folder ? tokenizer_find_class_alone(path) : NULL;
+    *format = &FORMATS[FORMAT_CLASS_ALONE];
+    if (settings)
+        return settings;
+    while (++*format < FORMATS + COUNT_OF(FORMATS)) {
         char *file = in_folder ? xformat("%s%s%s", path, slash, (*format)->name) : xstrdup(path);
         if (file_exists(file) && (in_folder || matches((*format)->pattern, basename(path))))
             return file;
@@ -107,6 +112,12 @@ static int32_t sentinel_id(Tokenizer *tokenizer, const char *prefix, int number)
 }
 
 static void find_sentinels(Tokenizer *tokenizer) {
+    /* ByT5 was pretrained with its last bytes as sentinels, and never saw <extra_id_0>. */
+    if (tokenizer->family == &BYT5_TOKENIZER) {
+        tokenizer->vocabulary.first_sentinel = tokenizer->own_pieces - 1;
+        tokenizer->vocabulary.sentinels = T5_SENTINELS;
+        return;
+    }
     /* mT5's sentinels are ordinary pieces, which start with the word mark. */
     const char *prefix = sentinel_id(tokenizer, WORD_MARK, 0) >= 0 ? WORD_MARK : "";
     int32_t first = sentinel_id(tokenizer, prefix, 0), count = 0;
@@ -153,7 +164,8 @@ static bool finish_loading(TokenizerLoader *loader) {
     if (!tokenizer->gives_token_types)
         vocabulary->second_type = 0;
     tokenizer_set_fingerprints(tokenizer);
-    tokenizer->real_path = realpath(loader->path, NULL);
+    if (loader->format != FORMAT_CLASS_ALONE)
+        tokenizer->real_path = realpath(loader->path, NULL);
     return true;
 }
 

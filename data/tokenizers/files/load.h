@@ -8,6 +8,7 @@
 
 /* In order of preference, for a folder that holds several. */
 typedef enum {
+    FORMAT_CLASS_ALONE, /* ByT5 has no vocabulary, and a settings file names its class */
     FORMAT_TOKENIZER_JSON,
     FORMAT_VOCAB_TXT,
     FORMAT_T5_SENTENCEPIECE,
@@ -22,17 +23,28 @@ typedef struct {
     const char *path; /* of the file with the pieces */
     char *folder;
     TokenizerFormat format;
-    JsonFile config;          /* tokenizer_config.json; its root is NULL if there is none */
-    bool is_generic;          /* the class runs tokenizer.json as it is, with no defaults */
+    JsonFile config; /* tokenizer_config.json; its root is NULL if there is none */
+    bool is_generic; /* the class runs tokenizer.json as it is, with no defaults */
+    /* The family that the class or the model's type names, where the file with the pieces would
+     * pass for another's; else NULL. */
+    const TokenizerFamily *named_family;
     const char *roles[ROLES]; /* keys of `added`, or NULL */
     bool has_template;        /* the reader has set the special tokens that go round a text */
 } TokenizerLoader;
+
+/* The file that names ByT5's class for this folder, which the caller frees; or NULL. */
+char *tokenizer_find_class_alone(const char *folder);
+
+/* The named family if it has the algorithm of `usual`, and else `usual`. */
+const TokenizerFamily *tokenizer_choose_family(const TokenizerLoader *loader,
+                                               const TokenizerFamily *usual);
 
 MUST_CHECK bool tokenizer_read_class(TokenizerLoader *loader);
 MUST_CHECK bool tokenizer_read_json(TokenizerLoader *loader);
 MUST_CHECK bool tokenizer_read_sentencepiece(TokenizerLoader *loader);
 MUST_CHECK bool tokenizer_read_vocab_txt(TokenizerLoader *loader);
 MUST_CHECK bool tokenizer_read_vocab_json(TokenizerLoader *loader); /* and merges.txt */
+MUST_CHECK bool tokenizer_read_class_alone(TokenizerLoader *loader);
 MUST_CHECK bool tokenizer_read_settings(TokenizerLoader *loader);
 
 /* Sets and indexes the pieces, from an object that maps texts to ids. */
@@ -50,6 +62,8 @@ MUST_CHECK bool added_read_id(AddedToken *added, const JsonFile *file, const Jso
 
 /* Gives the added tokens their ids and makes them ready to be matched. */
 MUST_CHECK bool added_tokens_finish(TokenizerLoader *loader);
+
+enum { T5_SENTINELS = 100, MAX_SENTINELS = 1 << 16 };
 
 /* "<extra_id_NUMBER>", after a prefix. */
 Phrase sentinel_name(const char *prefix, int number);

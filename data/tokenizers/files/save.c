@@ -1,5 +1,6 @@
 /* Whatever a tokenizer was read from, it is saved as tokenizer.json and a tokenizer_config.json
- * that leaves nothing to defaults. Both are read in preference to any other files there. */
+ * that leaves nothing to defaults. Both are read in preference to any other files there. ByT5's has
+ * only the second, as tokenizer.json cannot describe it. */
 #include <string.h>
 
 #include "base/file.h"
@@ -176,6 +177,8 @@ static int by_rank(const void *a, const void *b) {
 }
 
 static void put_bpe(JsonWriter *out, const Tokenizer *tokenizer) {
+    if (tokenizer->bpe.nfc)
+        put_empty_part(out, "normalizer", "NFC");
     put_byte_level(out, "pre_tokenizer", tokenizer);
     put_byte_level(out, "decoder", tokenizer);
 
@@ -291,15 +294,17 @@ static bool fits_its_class(const Tokenizer *tokenizer) {
         !special_runs_equal(ours->between, usual.between) ||
         !special_runs_equal(ours->after, usual.after) ||
         tokenizer->template_second_type != usual.second_type || spaces->keep ||
-        spaces->prefix_only_first)
+        spaces->prefix_only_first || tokenizer->bpe.nfc)
         return false;
-    if (tokenizer->family == &BERT_TOKENIZER)
+    if (tokenizer->family->algorithm == &WORDPIECE)
         return options->clean && options->clean_up_pieces &&
                ours->unknown == tokenizer->roles[ROLE_UNK] &&
                tokenizer->wordpiece.max_word == WORDPIECE_MAX_WORD &&
                strcmp(tokenizer->wordpiece.prefix, WORDPIECE_PREFIX) == 0;
     if (tokenizer->family == &T5_TOKENIZER)
         return options->prefix_space && ours->unknown == T5_UNKNOWN;
+    if (tokenizer->family == &CAMEMBERT_TOKENIZER)
+        return ours->unknown == tokenizer->roles[ROLE_UNK];
     return tokenizer->family != &XLMR_TOKENIZER || ours->unknown == XLMR_UNKNOWN;
 }
 
@@ -318,15 +323,30 @@ static int32_t extra_ids(const Tokenizer *tokenizer) {
     return slice_starts_with(first, SLICE(WORD_MARK)) ? 0 : vocabulary->sentinels;
 }
 
+/* ByT5's class decodes a special token as text unless a list names it. */
+static void put_byte_sentinels(JsonWriter *out, const Tokenizer *tokenizer) {
+    json_put_int(out, "extra_ids", 0); /* they are among the added tokens */
+    if (json_get(tokenizer->config, "additional_special_tokens") ||
+        json_get(tokenizer->config, "extra_special_tokens"))
+        return;
+    json_begin_array(out, "additional_special_tokens");
+    for (int32_t id = tokenizer->own_pieces; id < tokenizer->vocabulary.size; id++)
+        if (tokenizer_is_special(tokenizer, id))
+            put_piece(out, NULL, tokenizer, id);
+    json_end(out);
+}
+
 static void put_options(JsonWriter *out, const Tokenizer *tokenizer) {
     const TokenizerFamily *family = tokenizer->family;
     const TokenizerOptions *options = &tokenizer->options;
-    if (family == &BERT_TOKENIZER) {
+    if (family->algorithm == &WORDPIECE) {
         json_put_bool(out, "do_lower_case", options->lowercase);
         json_put_bool(out, "strip_accents", options->strip_accents);
         json_put_bool(out, "tokenize_chinese_chars", options->space_chinese);
     } else if (family == &T5_TOKENIZER) {
         json_put_int(out, "extra_ids", extra_ids(tokenizer));
+    } else if (family == &BYT5_TOKENIZER) {
+        put_byte_sentinels(out, tokenizer);
     } else {
         json_put_bool(out, "add_prefix_space", options->prefix_space);
     }
@@ -418,6 +438,7 @@ static bool write_file(const Tokenizer *tokenizer, const char *folder, const cha
 
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
     return folder_create(folder, error) &&
-           write_file(tokenizer, folder, "tokenizer.json", 0, put_tokenizer, error) &&
+           (tokenizer->family == &BYT5_TOKENIZER ||
+            write_file(tokenizer, folder, "tokenizer.json", 0, put_tokenizer, error)) &&
            write_file(tokenizer, folder, "tokenizer_config.json", 2, put_config, error);
 }

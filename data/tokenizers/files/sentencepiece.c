@@ -1,4 +1,4 @@
-/* SentencePiece's model file, a protocol buffer, with the ids that T5 and XLM-R give its pieces. */
+/* SentencePiece's model file, a protocol buffer, with the ids that each family gives its pieces. */
 #include <string.h>
 
 #include "base/file.h"
@@ -12,8 +12,6 @@ enum { TRAINER_ALGORITHM = 3, TRAINER_SPACE_AS_SUFFIX = 24, TRAINER_BYTE_FALLBAC
 enum { NORMALIZER_CHARMAP = 2, NORMALIZER_PREFIX = 3 };
 enum { ALGORITHM_UNIGRAM = 1 };
 enum { WIRE_VARINT = 0, WIRE_64 = 1, WIRE_BYTES = 2, WIRE_32 = 5 };
-
-enum { T5_SENTINELS = 100, MAX_SENTINELS = 1 << 16 };
 
 typedef struct {
     uint64_t number;
@@ -153,6 +151,17 @@ static bool read_xlmr(Tokenizer *tokenizer, Slice model, Error *error) {
            read_model(tokenizer, model, 3, error) && add_name(tokenizer, "<mask>", error);
 }
 
+/* Five tokens replace SentencePiece's first, and <mask> comes last. The fifth stands for that first
+ * piece, and scores too low to be chosen. */
+static bool read_camembert(Tokenizer *tokenizer, Slice model, Error *error) {
+    tokenizer_set_family(tokenizer, &CAMEMBERT_TOKENIZER);
+    tokenizer->vocabulary.unknown = XLMR_UNKNOWN;
+    return add_name(tokenizer, "<s>NOTUSED", error) && add_name(tokenizer, "<pad>", error) &&
+           add_name(tokenizer, "</s>NOTUSED", error) && add_name(tokenizer, "<unk>", error) &&
+           unigram_add_piece(tokenizer, SLICE("<unk>NOTUSED"), -100, error) &&
+           read_model(tokenizer, model, 1, error) && add_name(tokenizer, "<mask>", error);
+}
+
 bool tokenizer_read_sentencepiece(TokenizerLoader *loader) {
     Tokenizer *tokenizer = loader->tokenizer;
     Error *error = loader->error;
@@ -163,9 +172,13 @@ bool tokenizer_read_sentencepiece(TokenizerLoader *loader) {
         !file_map(loader->path, &file, error))
         return false;
     Slice model = {(const char *)file.bytes, (size_t)file.size};
-    bool ok = loader->format == FORMAT_XLMR_SENTENCEPIECE
-                  ? read_xlmr(tokenizer, model, error)
-                  : read_t5(tokenizer, model, (int)sentinels, error);
+    bool ok;
+    if (loader->format == FORMAT_T5_SENTENCEPIECE)
+        ok = read_t5(tokenizer, model, (int)sentinels, error);
+    else if (loader->named_family == &CAMEMBERT_TOKENIZER)
+        ok = read_camembert(tokenizer, model, error);
+    else
+        ok = read_xlmr(tokenizer, model, error);
     file_unmap(&file);
     if (!ok)
         return error_within(error, "%s", loader->path);

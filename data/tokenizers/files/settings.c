@@ -67,9 +67,9 @@ static bool read_options(const TokenizerLoader *loader) {
     if (family == &ROBERTA_TOKENIZER)
         return json_file_bool(config, root, "add_prefix_space", &options->prefix_space) &&
                json_file_bool(config, root, "trim_offsets", &options->trim_offsets);
-    if (family == &BERT_TOKENIZER && !read_casing(options, config))
+    if (family->algorithm == &WORDPIECE && !read_casing(options, config))
         return false;
-    if (family == &XLMR_TOKENIZER &&
+    if ((family == &XLMR_TOKENIZER || family == &CAMEMBERT_TOKENIZER) &&
         !json_file_bool(config, root, "add_prefix_space", &options->prefix_space))
         return false;
     return json_file_bool(config, root, "clean_up_tokenization_spaces", &options->clean_up_text);
@@ -118,21 +118,40 @@ static bool read_roles(TokenizerLoader *loader, const JsonFile *map) {
             value ? read_named(loader->tokenizer, file, value) : default_for(loader, role);
         if (value && !added)
             return false;
-        if (added) {
-            added->special = true;
-            loader->roles[role] = added->key;
+        if (!added)
+            continue;
+        added->special = true;
+        loader->roles[role] = added->key;
+        if (added->id < 0 && !json_is(value, JSON_OBJECT)) {
+            added->lstrip = loader->tokenizer->family->lstrips[role];
+            added->rstrip = loader->tokenizer->family->rstrips[role];
         }
     }
     return true;
 }
 
+static const char *const EXTRA_KEYS[] = {"additional_special_tokens", "extra_special_tokens"};
+
+/* The family's own count only if the vocabulary has them, and neither file has a list. */
+static void declare_default_extras(TokenizerLoader *loader, const JsonFile *map) {
+    Tokenizer *tokenizer = loader->tokenizer;
+    for (int i = 0; i < COUNT_OF(EXTRA_KEYS); i++)
+        if (json_is(json_get(loader->config.root, EXTRA_KEYS[i]), JSON_ARRAY) ||
+            json_is(json_get(map->root, EXTRA_KEYS[i]), JSON_ARRAY))
+            return;
+    for (int i = 0; i < MOST_EXTRAS; i++) {
+        const char *name = tokenizer->family->extras[i];
+        if (name && !added_find(tokenizer, name) && pieces_find(&tokenizer->pieces, name) >= 0)
+            added_declare(tokenizer, name, true);
+    }
+}
+
 static bool read_extras(Tokenizer *tokenizer, const JsonFile *file) {
-    static const char *const KEYS[] = {"additional_special_tokens", "extra_special_tokens"};
-    for (int i = 0; i < COUNT_OF(KEYS); i++) {
-        const Json *list = json_setting(file->root, KEYS[i]);
+    for (int i = 0; i < COUNT_OF(EXTRA_KEYS); i++) {
+        const Json *list = json_setting(file->root, EXTRA_KEYS[i]);
         if (!list)
             continue;
-        if (list->type != JSON_OBJECT && !json_file_expect(file, list, JSON_ARRAY, KEYS[i]))
+        if (list->type != JSON_OBJECT && !json_file_expect(file, list, JSON_ARRAY, EXTRA_KEYS[i]))
             return false;
         JSON_EACH(token, list) {
             if (!read_named(tokenizer, file, token))
@@ -194,6 +213,8 @@ bool tokenizer_read_settings(TokenizerLoader *loader) {
                                      loader->error) &&
              json_file_open_optional(&ids, loader->folder, "added_tokens.json", loader->error);
     declare_sentinels(tokenizer);
+    if (ok)
+        declare_default_extras(loader, &map);
     ok = ok && read_roles(loader, &map) && read_other_roles(tokenizer, config) &&
          read_extras(tokenizer, config) && read_extras(tokenizer, &map) &&
          (!ids.root || read_added_ids(tokenizer, &ids));

@@ -11,16 +11,55 @@
     "Bert|Electra|MobileBert|ConvBert|SqueezeBert|LayoutLM|Lxmert|RetriBert|DPR*Encoder"
 
 static const char *const CLASSES_BY_FORMAT[] = {
+    [FORMAT_CLASS_ALONE] = CLASSES("ByT5"),
     [FORMAT_TOKENIZER_JSON] = CLASSES(LIKE_BERT "|DistilBert|MPNet|?(M)T5|XLMRoberta|Camembert|"
                                                 "Roberta|Bart|Longformer|GPT2"),
-    [FORMAT_VOCAB_TXT] = CLASSES(LIKE_BERT "|DistilBert"),
+    [FORMAT_VOCAB_TXT] = CLASSES(LIKE_BERT "|DistilBert|MPNet"),
     [FORMAT_T5_SENTENCEPIECE] = CLASSES("?(M)T5"),
-    [FORMAT_XLMR_SENTENCEPIECE] = CLASSES("XLMRoberta"),
+    [FORMAT_XLMR_SENTENCEPIECE] = CLASSES("XLMRoberta|Camembert"),
     [FORMAT_VOCAB_JSON] = CLASSES("Roberta"),
 };
 
 static bool matches(const char *pattern, const char *name) {
     return name && fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+char *tokenizer_find_class_alone(const char *folder) {
+    static const char *const FILES[] = {"tokenizer_config.json", "config.json"};
+    char *found = NULL;
+    bool named = false;
+    for (int i = 0; !named && i < COUNT_OF(FILES); i++) {
+        JsonFile file = {0}; /* a broken one is reported when it is read again */
+        if (json_file_open_optional(&file, folder, FILES[i], &(Error){0})) {
+            const char *class = json_text(json_get(file.root, "tokenizer_class"));
+            named = class != NULL;
+            if (matches(CLASSES_BY_FORMAT[FORMAT_CLASS_ALONE], class))
+                found = xstrdup(file.path);
+        }
+        json_file_close(&file);
+    }
+    return found;
+}
+
+/* `class` and `model_type` may each be NULL. */
+static const TokenizerFamily *family_named(const char *class, const char *model_type) {
+    static const struct {
+        const char *classes, *model_type;
+        const TokenizerFamily *family;
+    } NAMED[] = {
+        {CLASSES("MPNet"), "mpnet", &MPNET_TOKENIZER},
+        {CLASSES("Camembert"), "camembert", &CAMEMBERT_TOKENIZER},
+    };
+    for (int i = 0; i < COUNT_OF(NAMED); i++)
+        if (class ? matches(NAMED[i].classes, class) : matches(NAMED[i].model_type, model_type))
+            return NAMED[i].family;
+    return NULL;
+}
+
+const TokenizerFamily *tokenizer_choose_family(const TokenizerLoader *loader,
+                                               const TokenizerFamily *usual) {
+    const TokenizerFamily *named = loader->named_family;
+    return named && named->algorithm == usual->algorithm ? named : usual;
 }
 
 static bool check_class(TokenizerLoader *loader, const JsonFile *file, const Json *class) {
@@ -68,9 +107,10 @@ bool tokenizer_read_class(TokenizerLoader *loader) {
     }
     const Json *class = json_setting(file->root, "tokenizer_class");
     bool ok = check_class(loader, file, class) && check_no_custom_code(&loader->config);
+    const char *model_type = json_text(json_get(model.root, "model_type"));
+    loader->named_family = family_named(json_text(class), model_type);
     tokenizer->is_distilbert =
-        class ? matches("DistilBert*", json_text(class))
-              : matches("distilbert", json_text(json_get(model.root, "model_type")));
+        class ? matches("DistilBert*", json_text(class)) : matches("distilbert", model_type);
     tokenizer->gives_token_types =
         !tokenizer->is_distilbert && class_gives_token_types(loader, json_text(class));
     json_file_close(&model);

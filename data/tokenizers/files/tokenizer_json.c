@@ -39,9 +39,8 @@ static bool refuse_unless(Reader *reader, const Json *part, const char *key, boo
 static bool read_wordpiece(Reader *reader, const Json *model) {
     Tokenizer *tokenizer = reader->tokenizer;
     const JsonFile *file = &reader->file;
-    tokenizer_set_family(tokenizer, &BERT_TOKENIZER);
-    tokenizer->options =
-        (TokenizerOptions){.clean_up_pieces = true}; /* a normalizer sets the rest */
+    tokenizer_set_family(tokenizer, tokenizer_choose_family(reader->loader, &BERT_TOKENIZER));
+    tokenizer->options.clean = tokenizer->options.space_chinese = false; /* without a normalizer */
     const char *prefix = json_text(json_get(model, "continuing_subword_prefix"));
     if (prefix) {
         free(tokenizer->wordpiece.prefix);
@@ -60,7 +59,8 @@ static bool read_unigram(Reader *reader, const Json *model) {
     Tokenizer *tokenizer = reader->tokenizer;
     const JsonFile *file = &reader->file;
     const Json *vocab = json_get(model, "vocab");
-    tokenizer_set_family(tokenizer, &T5_TOKENIZER); /* until its template shows it to be XLM-R's */
+    /* T5's may yet turn out to be XLM-R's, by its template. */
+    tokenizer_set_family(tokenizer, tokenizer_choose_family(reader->loader, &T5_TOKENIZER));
     int64_t unknown = -1;
     if (!refuse_unless(reader, model, "byte_fallback", false) ||
         !json_file_expect(file, vocab, JSON_ARRAY, "the vocabulary") ||
@@ -150,6 +150,11 @@ static bool read_precompiled(Reader *reader, const Json *part) {
                   : input_error(file->error, "precompiled_charsmap must be text in base 64");
     arrfree(blob);
     return ok || json_file_locate_error(file, text);
+}
+
+static bool read_nfc(Reader *reader, const Json *part) {
+    reader->tokenizer->bpe.nfc = true;
+    return true;
 }
 
 static bool read_replace(Reader *reader, const Json *part) {
@@ -292,6 +297,7 @@ static const struct {
     {"normalizer", "Precompiled", &UNIGRAM, read_precompiled},
     {"normalizer", "Replace", &UNIGRAM, read_replace},
     {"normalizer", "Strip", &UNIGRAM, read_strip},
+    {"normalizer", "NFC", &BYTE_BPE, read_nfc},
     {"pre_tokenizer", "BertPreTokenizer", &WORDPIECE, read_word_splitter},
     {"pre_tokenizer", "WhitespaceSplit", &UNIGRAM, read_whitespace_split},
     {"pre_tokenizer", "Metaspace", &UNIGRAM, read_metaspace},

@@ -1,4 +1,5 @@
-/* The plain formats: BERT's vocab.txt, and RoBERTa's vocab.json with merges.txt. */
+/* The plain formats: BERT's vocab.txt, RoBERTa's vocab.json with merges.txt, and ByT5's lack of any
+ * file. */
 #include <inttypes.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -60,7 +61,7 @@ static bool has_capitals(const Pieces *pieces) {
 
 bool tokenizer_read_vocab_txt(TokenizerLoader *loader) {
     Tokenizer *tokenizer = loader->tokenizer;
-    tokenizer_set_family(tokenizer, &BERT_TOKENIZER);
+    tokenizer_set_family(tokenizer, tokenizer_choose_family(loader, &BERT_TOKENIZER));
     if (!read_lines(loader, loader->path, take_piece))
         return false;
     if (pieces_count(&tokenizer->pieces) == 0)
@@ -107,4 +108,15 @@ bool tokenizer_read_vocab_json(TokenizerLoader *loader) {
     json_file_close(&file);
     free(merges);
     return ok;
+}
+
+bool tokenizer_read_class_alone(TokenizerLoader *loader) {
+    const Json *settings = loader->config.root;
+    int64_t extra_ids = 125;
+    tokenizer_set_family(loader->tokenizer, &BYT5_TOKENIZER);
+    if (!json_file_count(&loader->config, settings, "extra_ids", MAX_SENTINELS, &extra_ids))
+        return false;
+    for (int i = 0; i < extra_ids; i++)
+        added_declare(loader->tokenizer, sentinel_name("", i).text, true);
+    return bytes_add_pieces(loader->tokenizer, loader->error);
 }
