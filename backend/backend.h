@@ -46,6 +46,7 @@ typedef struct Event Event;
     OP(quantize, Quantize)                           \
     OP(attention, Attention)                         \
     OP(attention_backward, AttentionBackward)        \
+    OP(rotary, Rotary)                               \
     OP(gather, Gather)                               \
     OP(scatter, Scatter)                             \
     OP(convert, Convert)                             \

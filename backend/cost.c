@@ -122,6 +122,11 @@ static double cost_of_attention_backward(const DeviceRates *rates, const Attenti
            attention_seconds(rates, &op->forward, 5, SCORE_BACKWARD_FLOPS, 8);
 }
 
+static double cost_of_rotary(const DeviceRates *rates, const Rotary *op) {
+    const int64_t width = (int64_t)op->heads * op->head_size;
+    return cost_of_bytes(rates, 2 * bytes_of(op->x, op->type, op->rows, width));
+}
+
 static double cost_of_gather(const DeviceRates *rates, const Gather *op) {
     return cost_of_bytes(rates, 2 * bytes_of(op, op->out_type, op->rows, op->width));
 }
@@ -161,6 +166,7 @@ static double cost_of_small_op(const DeviceRates *rates, const void *op) {
     const Quantize *: cost_of_quantize,                           \
     const Attention *: cost_of_attention,                         \
     const AttentionBackward *: cost_of_attention_backward,        \
+    const Rotary *: cost_of_rotary,                               \
     const Gather *: cost_of_gather,                               \
     const Scatter *: cost_of_scatter,                             \
     const Convert *: cost_of_convert,                             \

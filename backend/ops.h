@@ -32,6 +32,8 @@ typedef struct {
     const void *bias;                     /* optional; of `type`, whatever `out_type` is */
     float scale;
     bool add;
+    const float
+        *residual; /* optional, with `add` and a dense fp32 c: is read instead of the old c */
     LowRank low_rank;
 } Matmul;
 
@@ -42,6 +44,7 @@ SHARED_FN Matmul matmul_of_low_rank(Matmul op) {
     op.b = op.low_rank.b;
     op.a_stride = op.b_stride = op.low_rank.rank = 0;
     op.bias = NULL;
+    op.residual = NULL;
     op.add = true;
     return op;
 }
@@ -303,6 +306,19 @@ typedef struct {
 
 /* The same on every back end, so that a plan holds for all; it never falls as a size grows. */
 int64_t attention_scratch_bytes(const Attention *attention);
+
+/* Rotary position embeddings (RoPE), in place. Elements i and i + head_size / 2 of each head are a
+ * point in a plane, which turns by the angle positions[row] * frequencies[i]. That product is
+ * rounded to fp32, as in Hugging Face. The gradient is the `inverse`, which turns the other way. */
+typedef struct {
+    DType type;
+    int64_t rows, stride;
+    int32_t heads, head_size; /* a row starts with its heads side by side; their size is even */
+    const int32_t *positions; /* [rows] */
+    const float *frequencies; /* [head_size / 2] */
+    bool inverse;
+    void *x;
+} Rotary;
 
 enum { GATHER_TABLES = 3 };
 

@@ -130,11 +130,9 @@ void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *r
                  .bias = adds_bias(call) ? fused_values(pass, &linear->bias, linear->out) : NULL,
                  .scale = linear->scale * linear->y_scale / linear->x_scale,
                  .c = call->activates ? (void *)call->activation.x : y,
-                 .add = residual != NULL};
-    ASSERT(!residual || !call->activates);
-    if (residual)
-        device_copy(pass->device, STREAM_COMPUTE, y, residual,
-                    op.m * op.n * dtype_size(op.out_type));
+                 .add = residual != NULL,
+                 .residual = residual};
+    ASSERT(!residual || (!call->activates && linear->y_type == DTYPE_F32));
     if (in_fp8(pass, linear)) {
         op.type = DTYPE_E4M3;
         op.a = quantize_input(pass, call);

@@ -41,7 +41,7 @@ LinearCall linear_call_after(const Pass *pass, const Linear *linear, const Linea
 
 void linear_forward(const Pass *pass, const LinearCall *call, void *y);
 
-/* y = residual + the layer's result, for a layer with no activation. Both have its y_type. */
+/* y = residual + the layer's result, for a layer with no activation. Both are fp32. */
 void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y);
 
 typedef struct {

@@ -23,6 +23,8 @@ void cpu_activate(ActivationKind kind, float *x, float *slopes, int64_t count);
 void cpu_attention(const Attention *op);
 void cpu_attention_backward(const AttentionBackward *op);
 
+void cpu_rotary(const Rotary *op);
+
 void cpu_gather(const Gather *op);
 void cpu_scatter(const Scatter *op);
 void cpu_convert(const Convert *op);

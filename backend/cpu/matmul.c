@@ -65,6 +65,8 @@ static void multiply_block(void *context, int64_t block, int thread) {
     float *room = thread_floats(m * n + (m + n) * max64(depth_of(op), 1));
     Tile c = (op->add ? tile_load : tile_for)(tile_take(&room, m, n), op->out_type, op->c, corner,
                                               c_stride);
+    for (int64_t row = 0; op->residual && row < m; row++)
+        load_floats(DTYPE_F32, op->residual, corner + row * c_stride, tile_row(c, row), n);
     if (op->k == 0 && !op->add)
         for (int64_t row = 0; row < m; row++)
             vector_fill(tile_row(c, row), 0, n);

@@ -204,7 +204,8 @@ static const MatmulPlan *plan_for(Cublas *lt, const Matmul *op, bool tf32) {
         .b_transposed = op->b_transposed,
         .a_alignment = alignment_of(op->a, op->a_stride, op->type),
         .b_alignment = alignment_of(op->b, op->b_stride, op->type),
-        .c_alignment = alignment_of(op->c, op->c_stride, op->out_type),
+        .c_alignment = min64(alignment_of(op->c, op->c_stride, op->out_type),
+                             alignment_of(op->residual, 0, op->out_type)),
         .bias_alignment = op->bias ? alignment_of(op->bias, 0, op->type) : 0,
     };
     const MatmulPlan *known = hmgetp_null(lt->plans, shape);
@@ -229,8 +230,9 @@ static bool try_library(Device *device, const Matmul *op) {
     if (op->bias)
         set_bias(lt, plan, (uintptr_t)op->bias);
     const float keep = op->add ? 1 : 0;
+    const void *old = op->residual ? op->residual : op->c;
     const cublasStatus_t status =
-        lt->Matmul(lt->handle, plan->desc, &op->scale, op->b, plan->b, op->a, plan->a, &keep, op->c,
+        lt->Matmul(lt->handle, plan->desc, &op->scale, op->b, plan->b, op->a, plan->a, &keep, old,
                    plan->c, op->c, plan->c, &plan->algorithm, device->workspace,
                    device_workspace_bytes(DEVICE_CUDA), compute_stream(device));
     /* The heuristic does not check everything that its kernel needs. */
@@ -266,6 +268,10 @@ static void multiply(Device *device, Matmul op) {
     op.c_stride = op.c_stride ? op.c_stride : op.n;
     if (try_library(device, &op))
         return;
+
+    if (op.residual)
+        device_copy(device, STREAM_COMPUTE, op.c, op.residual, op.m * op.n * dtype_size(DTYPE_F32));
+    op.residual = NULL;
 
     /* Write the bias first and let cuBLASLt add to it, unless that costs a rounding to 16 bits. */
     if (op.bias && op.k && (op.out_type == DTYPE_F32 || !op.add)) {

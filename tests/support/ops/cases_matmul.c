@@ -15,6 +15,9 @@ static int64_t padded(int64_t width) {
 
 static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *options) {
     int64_t m = sizes.m, n = sizes.n, k = sizes.k;
+    const bool has_residual = has(options, "residual");
+    if (has_residual && types.wide != DTYPE_F32)
+        return;
     Matmul op = {.type = types.narrow,
                  .out_type = types.wide,
                  .m = m,
@@ -66,10 +69,11 @@ static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *o
             op.low_rank.a = INPUT(test, "low-rank a", op.type, 1, m * rank);
             op.low_rank.b = INPUT(test, "low-rank b", op.type, 1, n * rank, .std = 0.05f);
         }
-        op.c = op_test_operand(test,
-                               (Operand){"c", op.out_type, m, n,
-                                         op.add ? ROLE_UPDATED : ROLE_OUTPUT, .stride = op.c_stride,
-                                         .noise = noise, .typical = 1, .whole_noise = whole_noise});
+        op.residual = has_residual ? INPUT(test, "residual", DTYPE_F32, m, n) : NULL;
+        op.c = op_test_operand(test, (Operand){"c", op.out_type, m, n,
+                                               op.add && !has_residual ? ROLE_UPDATED : ROLE_OUTPUT,
+                                               .stride = op.c_stride, .noise = noise, .typical = 1,
+                                               .whole_noise = whole_noise});
         op_matmul(test->device, &op);
     }
 }
@@ -93,6 +97,8 @@ void try_matmul(OpTest *test) {
                                           "a' b' bias strided add",
                                           "b' bias skewed",
                                           "a' add skewed",
+                                          "b' add residual scale",
+                                          "b' add residual bias rank-3",
                                           "b' rank-48 scale",
                                           "a' rank-3 strided"};
     static const Sizes LARGE[] = {{300, 312, 312},   {1371, 768, 768}, {768, 1024, 2731},

@@ -153,6 +153,19 @@ static void quantize(Device *device, const Quantize *op) {
     put_sums(DTYPE_F16, op->sums, sums, width);
 }
 
+static void rotary(Device *device, const Rotary *op) {
+    const int64_t half = op->head_size / 2;
+    for (int64_t row = 0; row < op->rows; row++)
+        for (int64_t pair = 0; pair < op->heads * half; pair++) {
+            const int64_t at = row * op->stride + pair / half * op->head_size + pair % half;
+            const float rounded = (float)op->positions[row] * op->frequencies[pair % half];
+            const double angle = op->inverse ? -rounded : rounded;
+            const double low = get(op->type, op->x, at), high = get(op->type, op->x, at + half);
+            reference_put(op->type, op->x, at, low * cos(angle) - high * sin(angle));
+            reference_put(op->type, op->x, at + half, high * cos(angle) + low * sin(angle));
+        }
+}
+
 static void gather(Device *device, const Gather *op) {
     int64_t stride = op->table_stride ? op->table_stride : op->width;
     for (int64_t i = 0; i < op->rows; i++)
@@ -345,6 +358,7 @@ Device *reference_open(void) {
         .quantize = quantize,
         .attention = reference_attention,
         .attention_backward = reference_attention_backward,
+        .rotary = rotary,
         .gather = gather,
         .scatter = scatter,
         .convert = convert,

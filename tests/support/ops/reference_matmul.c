@@ -46,7 +46,7 @@ void reference_matmul(Device *device, const Matmul *op) {
             double c = op->scale * (dot(a + i * op->k, b + j * op->k, op->k) +
                                     dot(thin_a + i * rank, thin_b + j * rank, rank));
             c += op->bias ? reference_get(matmul_bias_type(op->type), op->bias, j) : 0;
-            c += op->add ? reference_get(op->out_type, op->c, at) : 0;
+            c += op->add ? reference_get(op->out_type, op->residual ? op->residual : op->c, at) : 0;
             reference_put(op->out_type, op->c, at, c);
         }
     free(a);

@@ -1,0 +1,60 @@
+/* Cases of rotary position embeddings. */
+#include <math.h>
+
+#include "tests/support/ops/cases.h"
+
+enum { MOST_ROWS = 700, LARGEST_HEAD = 128, LAST_POSITION = 8191 };
+
+typedef struct {
+    int32_t rows, heads, head_size;
+    int32_t gap; /* between rows, where the values of attention would be */
+    bool skewed;
+} RotaryShape;
+
+static void rotary_case(OpTest *test, DType type, RotaryShape shape, bool inverse) {
+    const int64_t width = (int64_t)shape.heads * shape.head_size;
+    int32_t positions[MOST_ROWS];
+    float frequencies[LARGEST_HEAD / 2];
+    for (int32_t row = 0; row < shape.rows; row++)
+        positions[row] = row % 2 ? row / 2 : LAST_POSITION - 5 * row;
+    for (int32_t i = 0; i < shape.head_size / 2; i++)
+        frequencies[i] = powf(160000, -2.0f * (float)i / (float)shape.head_size);
+
+    OP_CASE(test, shape.rows * width, "rotary %s %d rows of %dx%d gap %d%s%s", dtype_name(type),
+            shape.rows, shape.heads, shape.head_size, shape.gap, shape.skewed ? " skewed" : "",
+            inverse ? " inverse" : "") {
+        Rotary op = {.type = type,
+                     .rows = shape.rows,
+                     .stride = width + shape.gap,
+                     .heads = shape.heads,
+                     .head_size = shape.head_size,
+                     .inverse = inverse};
+        op.positions = op_test_ints(test, "positions", positions, op.rows);
+        op.frequencies =
+            INPUT(test, "frequencies", DTYPE_F32, 1, op.head_size / 2, .data = frequencies);
+        test->skewed = shape.skewed;
+        /* An angle that was reduced carelessly would be off by 1e-4 at the last position. */
+        op.x = UPDATED(test, "x", type, op.rows, width, .stride = op.stride, .typical = 1,
+                       .noise = 1e-6);
+        op_rotary(test->device, &op);
+    }
+}
+
+void try_rotary(OpTest *test) {
+    static const RotaryShape SHAPES[] = {
+        {.rows = 0, .heads = 2, .head_size = 64},
+        {.rows = 1, .heads = 1, .head_size = 2},
+        {.rows = 37, .heads = 6, .head_size = 10, .gap = 30},
+        {.rows = 19, .heads = 5, .head_size = 16, .gap = 3},
+        {.rows = 9, .heads = 4, .head_size = 64, .skewed = true},
+        {.rows = 21, .heads = 7, .head_size = LARGEST_HEAD},
+        {.rows = 33, .heads = 24, .head_size = 64, .gap = 768},
+        {.rows = MOST_ROWS, .heads = 2, .head_size = 32, .gap = 32},
+    };
+    EACH_TYPE(type) {
+        EACH(shape, SHAPES) {
+            rotary_case(test, type, *shape, false);
+            rotary_case(test, type, *shape, true);
+        }
+    }
+}
