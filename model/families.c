@@ -6,6 +6,7 @@
     ROW(FAMILY_ROBERTA)      \
     ROW(FAMILY_XLM_ROBERTA)  \
     ROW(FAMILY_ELECTRA)      \
+    ROW(FAMILY_MODERNBERT)   \
     ROW(FAMILY_T5)           \
     ROW(FAMILY_MT5)
 

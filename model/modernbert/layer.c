@@ -1,0 +1,188 @@
+/* One layer of ModernBERT:
+ *
+ *     middle = input + dropout(projection(attention(rotate(qkv(norm(input))))))
+ *     output = middle + down(dropout(geglu(up(norm(middle)))))
+ *
+ * The first layer lacks the first norm, as the embeddings end in one. */
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "model/linear.h"
+#include "model/modernbert/modernbert.h"
+
+typedef struct {
+    Reach reach;
+    int32_t window; /* 0 in a global layer */
+    bool norms_input;
+    Norm attention_norm, mlp_norm;
+    Linear qkv, projection, up, down;
+} Layer;
+
+/* What forward leaves for backward, in the order of pushing. */
+typedef struct {
+    NormInput input;
+    void *attention_input;
+    LinearCall to_qkv;
+    void *qkv; /* after the rotation */
+    Attention attention;
+    LinearCall projection;
+    Dropout projection_dropout;
+    void *mlp_input;
+    int64_t mlp_mark; /* backward pops to here before it runs the attention */
+    NormInput middle;
+    LinearCall up, down;
+} Saved;
+
+enum { SITE_ATTENTION, SITE_PROJECTION, SITE_HIDDEN };
+
+static Saved push_saved(const Unit *unit, const Pass *pass) {
+    const Layer *layer = unit->layout;
+    const Architecture *a = &pass->model->architecture;
+    const Tokens *tokens = &pass->batch->source;
+    const int64_t rows = tokens->rows;
+    Saved s;
+
+    s.input = norm_input_at(pass, DTYPE_F32, rows, pass->input);
+    s.attention_input = pass_push(pass, rows, a->width);
+    s.to_qkv = linear_call(pass, &layer->qkv, rows, s.attention_input);
+    s.qkv = pass_push(pass, rows, layer->qkv.out);
+    s.attention = self_attention_push(pass, tokens, s.qkv);
+    s.attention.scale = 1 / sqrtf((float)a->head_size);
+    s.attention.window = layer->window;
+    s.attention.dropout =
+        unit_dropout(unit, pass, SITE_ATTENTION, tokens->keys, a->dropout.attention);
+    s.projection = linear_call(pass, &layer->projection, rows, s.attention.out);
+    s.projection_dropout =
+        unit_dropout(unit, pass, SITE_PROJECTION, tokens->keys, a->dropout.attention);
+
+    s.mlp_input = pass_push(pass, rows, a->width);
+    s.mlp_mark = pass->arena->top;
+    s.middle = norm_push_input(pass, DTYPE_F32, rows, a->width);
+    s.up = linear_call(pass, &layer->up, rows, s.mlp_input);
+    linear_add_activation(pass, &s.up,
+                          (Activation){.kind = a->activation,
+                                       .gated = true,
+                                       .dropout = unit_dropout(unit, pass, SITE_HIDDEN,
+                                                               tokens->keys, a->dropout.hidden),
+                                       .scale = layer->down.x_scale});
+    s.down = linear_call_after(pass, &layer->down, &s.up);
+    return s;
+}
+
+/* Turns the queries and the keys, which lie side by side at the start of each row. */
+static void rotate(const Layer *layer, const Pass *pass, void *qkv, bool inverse) {
+    const Architecture *a = &pass->model->architecture;
+    const Batch *batch = pass->batch;
+    op_rotary(pass->device, &(Rotary){.type = pass->model->type,
+                                      .rows = batch->source.rows,
+                                      .stride = layer->qkv.out,
+                                      .heads = 2 * a->heads,
+                                      .head_size = a->head_size,
+                                      .positions = batch->positions.ids,
+                                      .frequencies = batch->frequencies +
+                                                     modernbert_frequencies_at(a, layer->reach),
+                                      .inverse = inverse,
+                                      .x = qkv});
+}
+
+static void forward(const Unit *unit, const Pass *pass) {
+    const Layer *layer = unit->layout;
+    const Saved s = push_saved(unit, pass);
+    const int64_t rows = s.input.rows, width = layer->qkv.in;
+
+    if (layer->norms_input)
+        norm_forward(pass, &layer->attention_norm, &s.input, s.attention_input);
+    else
+        round_to_model_type(pass, rows * width, pass->input, s.attention_input);
+    linear_forward(pass, &s.to_qkv, s.qkv);
+    rotate(layer, pass, s.qkv, false);
+    op_attention(pass->device, &s.attention);
+
+    AddNorm norm = norm_op(pass, &layer->mlp_norm, &s.middle, s.mlp_input);
+    if (s.projection_dropout.rate > 0) {
+        linear_forward(pass, &s.projection, s.middle.x);
+        norm.x = s.middle.x;
+        norm.dropout = s.projection_dropout;
+        norm.residual = pass->input;
+    } else {
+        linear_forward_onto(pass, &s.projection, pass->input, s.middle.x);
+    }
+    op_add_norm(pass->device, &norm);
+
+    linear_forward(pass, &s.up, s.down.x);
+    if (pass->output)
+        linear_forward_onto(pass, &s.down, s.middle.x, pass->output);
+}
+
+/* The op that adds the gradient of a norm's input to `dhidden`. */
+static AddNormBackward into_stream(const Pass *pass, const Norm *norm, const NormInput *input,
+                                   const void *dy) {
+    AddNormBackward op = norm_backward_op(pass, norm, input, dy, pass->dhidden);
+    op.dsum_in = pass->dhidden;
+    return op;
+}
+
+/* A gradient takes the place of a saved tensor that has had its last use. */
+static void backward(const Unit *unit, const Pass *pass) {
+    const Layer *layer = unit->layout;
+    const Saved s = push_saved(unit, pass);
+    const int64_t rows = s.input.rows, width = layer->qkv.in;
+
+    void *dmlp = pass_push(pass, rows, width); /* of its output, and then of its input */
+    round_to_model_type(pass, rows * width, pass->dhidden, dmlp);
+    linear_pair_backward(pass, &s.up, &s.down, (LinearGradients){.dy = dmlp, .dx = dmlp});
+    void *dprojected = s.mlp_input;
+    AddNormBackward second = into_stream(pass, &layer->mlp_norm, &s.middle, dmlp);
+    second.dropout = s.projection_dropout;
+    second.dx = dprojected;
+    op_add_norm_backward(pass->device, &second);
+    pass->arena->top = s.mlp_mark;
+
+    void *dattended = pass_push(pass, rows, width);
+    void *dqkv = pass_push(pass, rows, layer->qkv.out);
+    linear_backward(pass, &s.projection, (LinearGradients){.dy = dprojected, .dx = dattended});
+    self_attention_backward(pass, &s.attention, dattended, dqkv, NULL);
+    rotate(layer, pass, dqkv, true);
+    void *dinput = dattended;
+    linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput});
+    if (layer->norms_input) {
+        const AddNormBackward first = into_stream(pass, &layer->attention_norm, &s.input, dinput);
+        op_add_norm_backward(pass->device, &first);
+    } else {
+        op_convert(pass->device, &(Convert){pass->model->type, DTYPE_F32, rows * width, dinput,
+                                            pass->dhidden, .add = true});
+    }
+}
+
+Unit modernbert_layer_unit(Builder *builder, int index) {
+    const Architecture *a = builder->architecture;
+    const ModernBertSettings settings = modernbert_settings(a);
+    const int64_t width = a->width, inner = a->inner_width;
+    const float in_std = a->init_scale, out_std = modernbert_output_std(a);
+    Layer *layer = NEW(Layer, 1);
+    layer->reach = modernbert_reach(&settings, index);
+    layer->window = layer->reach == REACH_LOCAL ? settings.window : 0;
+    layer->norms_input = index > 0;
+
+    builder_prefix(builder, "model.layers.%d.", index);
+    if (layer->norms_input)
+        layer->attention_norm = builder_norm(builder, "attn_norm", width, 1);
+    layer->qkv =
+        builder_dense(builder, "attn.Wqkv", width, 3 * width, in_std, settings.attention_bias);
+    layer->projection =
+        builder_dense(builder, "attn.Wo", width, width, out_std, settings.attention_bias);
+    layer->mlp_norm = builder_norm(builder, "mlp_norm", width, 1);
+    layer->up = builder_dense(builder, "mlp.Wi", width, 2 * inner, in_std, settings.mlp_bias);
+    layer->down = builder_dense(builder, "mlp.Wo", inner, width, out_std, settings.mlp_bias);
+    layer->projection.y_type = layer->down.y_type = DTYPE_F32;
+    if (builder->type == DTYPE_F16)
+        layer->down.x_scale = FP16_HEADROOM;
+
+    Unit unit = {.layer = index,
+                 .layout = layer,
+                 .output_bytes = model_source_bytes,
+                 .forward = forward,
+                 .backward = backward};
+    (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);
+    return unit;
+}
