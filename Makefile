@@ -21,7 +21,7 @@ SANITIZER_address := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZER_thread := -O1 -fsanitize=thread
 OPENBLAS ?= -lopenblas
 # Snappy is written in C++, whose run-time library is on every system that has apt.
-LDLIBS += -l:libutf8proc.a -l:libsnappy.a -l:libzstd.a -l:liblz4.a \
+LDLIBS += -l:libutf8proc.a -l:libsnappy.a -l:libzstd.a -l:liblz4.a -l:libyaml.a \
           -Wl,--as-needed -l:libstdc++.so.6 $(OPENBLAS) -lz -ldl -lm
 
 COMMA := ,
@@ -221,7 +221,7 @@ $(BUILD)/gpus.stamp: FORCE
 # The first build of a tree installs any library that is missing, as does the first after the list
 # of them has changed.
 $(BUILD)/ready: scripts/setup.sh
-	@printf '#include <%s.h>\n' cblas lz4 snappy-c stb/stb_ds utf8proc zlib zstd | \
+	@printf '#include <%s.h>\n' cblas lz4 snappy-c stb/stb_ds utf8proc yaml zlib zstd | \
 	    $(CC) -E - >/dev/null 2>&1 || scripts/setup.sh --no-build
 	@mkdir -p $(@D) && touch $@
 

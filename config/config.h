@@ -54,7 +54,8 @@ typedef struct {
     bool save_model;
 
     const char *task; /* the name of a task that exists, or NULL if it is to be inferred */
-    const char *dataset_name;
+    const char *dataset_name, *dataset_config_name, *dataset_revision;
+    const char *split_names[SPLIT_COUNT]; /* of that data set; NULL for the usual ones */
     DataOptions data;
     bool do_train, do_eval, do_predict;
 
@@ -158,6 +159,9 @@ void config_note_no_effect(const Config *config, const void *field, const char *
 
 /* Whether some key set `field`, which points into `config`. */
 bool config_is_given(const Config *config, const void *field);
+
+/* Takes over a string that a field is to point to, and returns it. config_free frees it. */
+const char *config_keep_string(Config *config, char *string);
 
 /* Records the task once it is known, and notes the keys that it does not use. */
 void config_for_task(Config *config, const TaskData *task);

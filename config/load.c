@@ -50,6 +50,10 @@ void config_free(Config *config) {
     *config = (Config){0};
 }
 
+const char *config_keep_string(Config *config, char *string) {
+    return entries_keep_string(config->entries, string);
+}
+
 void config_for_task(Config *config, const TaskData *task) {
     config->task = task->name;
     config_note_task(config, task);

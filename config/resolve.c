@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "config/entries.h"
+#include "tasks/known_data.h"
 #include "tasks/registry.h"
 
 /* Whether some source leaves the field to Hugging Face's default by saying "auto". */
@@ -193,6 +194,14 @@ static void resolve_cadences(Config *config) {
         config->logging.unit = EVERY_NEVER;
 }
 
+/* As in run_glue.py, a task_name with no data stands for the data too. */
+static void resolve_dataset_name(Config *config) {
+    const char *const *files = config->data.files;
+    if (!config->dataset_name && !files[SPLIT_TRAIN] && !files[SPLIT_VALIDATION] &&
+        !files[SPLIT_TEST])
+        config->dataset_name = dataset_of_task_name(config->data.glue_task);
+}
+
 /* Unless do_train, do_eval or do_predict is true, the run does whatever it has a file for. */
 static void resolve_actions(Config *config) {
     bool named = config->do_train || config->do_eval || config->do_predict;
@@ -253,6 +262,7 @@ bool config_resolve(Config *config, Error *error) {
     if (entry_for_field(config, &config->data.doc_stride) && config->data.doc_stride == 0)
         config->data.doc_stride = DOC_STRIDE_NONE;
     resolve_cadences(config);
+    resolve_dataset_name(config);
     resolve_actions(config);
     resolve_batch(config);
     resolve_optimizer(config);

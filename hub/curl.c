@@ -68,6 +68,20 @@ static int64_t rate_limit_reset(const char *value) {
     return max64(-1, strtoll(seconds + 2, NULL, 10));
 }
 
+/* The header is a list of items such as <https://host/path?cursor=2>; rel="next". */
+static void keep_next_query(HttpReply *reply, const char *links) {
+    for (const char *start = links; (start = strchr(start, '<')); start++) {
+        const char *end = strchrnul(start, '>'), *query = memchr(start, '?', (size_t)(end - start));
+        const char *next = strstr(end, "next");
+        if (!next || next > strchrnul(end, '<'))
+            continue;
+        if (query && end - query <= (int)sizeof reply->next_query)
+            (void)snprintf(reply->next_query, sizeof reply->next_query, "%.*s",
+                           (int)(end - query - 1), query + 1);
+        reply->has_next_page = true;
+    }
+}
+
 static void keep_header(HttpReply *reply, const char *name, const char *value) {
     if (strcasecmp(name, "Content-Length") == 0)
         reply->length = size_in(value);
@@ -77,6 +91,8 @@ static void keep_header(HttpReply *reply, const char *name, const char *value) {
         reply->retry_after = size_in(value);
     else if (strcasecmp(name, "RateLimit") == 0)
         reply->rate_limit_reset = rate_limit_reset(value);
+    else if (strcasecmp(name, "Link") == 0)
+        keep_next_query(reply, value);
     else if (strcasecmp(name, "X-Error-Code") == 0)
         copy_if_it_fits(reply->error_code, sizeof reply->error_code, value);
     else if (strcasecmp(name, "ETag") == 0)

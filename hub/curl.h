@@ -12,9 +12,11 @@ typedef struct {
     int64_t rate_limit_reset;    /* seconds until a used-up RateLimit is renewed; -1 if absent */
     bool connection_failed;      /* the request failed in a way that another attempt may not */
     char etag[160], linked_etag[160];
-    char commit[64];     /* X-Repo-Commit */
-    char error_code[64]; /* X-Error-Code, such as "EntryNotFound" */
-    char location[8192]; /* the absolute URL that a redirect leads to */
+    char commit[64];       /* X-Repo-Commit */
+    char error_code[64];   /* X-Error-Code, such as "EntryNotFound" */
+    bool has_next_page;    /* a Link says that the list in the body goes on */
+    char next_query[2048]; /* what follows the "?" in that link */
+    char location[8192];   /* the absolute URL that a redirect leads to */
 } HttpReply;
 
 /* Receives the next piece of a body. To stop the transfer, it fills `error` and returns false. */

@@ -1,10 +1,12 @@
 #include "hub/http.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/containers.h"
 #include "base/log.h"
 
 enum {
@@ -13,6 +15,7 @@ enum {
     LONGEST_BACKOFF = 8, /* seconds */
     LONGEST_WAIT = 900,  /* seconds; a server that asks for more is treated as down */
     TOO_MANY_REQUESTS = 429,
+    LONGEST_BODY = 64 * MIB, /* of a reply that is kept in memory */
 };
 
 static bool is_secure(const char *url) {
@@ -97,8 +100,12 @@ bool http_wait_to_retry(const HttpReply *reply, int *retries, const char *label,
     return true;
 }
 
-bool http_send_retrying(HttpRequest request, const char *label, HttpReply *reply, Error *error) {
+/* `body`, if it is given, is emptied before each attempt. */
+static bool send_retrying(HttpRequest request, const char *label, char **body, HttpReply *reply,
+                          Error *error) {
     for (int retries = 0;;) {
+        if (body)
+            arrsetlen(*body, 0);
         const bool answered = http_send(request, reply, error);
         if (!http_is_transient(reply))
             return answered;
@@ -107,4 +114,37 @@ bool http_send_retrying(HttpRequest request, const char *label, HttpReply *reply
         if (!http_wait_to_retry(reply, &retries, label, error))
             return false;
     }
+}
+
+bool http_send_retrying(HttpRequest request, const char *label, HttpReply *reply, Error *error) {
+    return send_retrying(request, label, NULL, reply, error);
+}
+
+static bool keep_in_memory(void *context, const HttpReply *reply, const void *bytes, size_t size,
+                           Error *error) {
+    char **body = (char **)context;
+    if (arrlenu(*body) + size > LONGEST_BODY)
+        return system_error(error, "the server's answer is too long");
+    if (size > 0)
+        memcpy(arraddnptr(*body, size), bytes, size);
+    return true;
+}
+
+bool http_get(const char *url, const char *token, const char *label, char **body, HttpReply *reply,
+              Error *error) {
+    const HttpRequest request = {
+        .url = url, .token = token, .sink = keep_in_memory, .context = (void *)body};
+    return send_retrying(request, label, body, reply, error);
+}
+
+char *url_escape(const char *text, const char *kept) {
+    char *escaped = xmalloc(3 * strlen(text) + 1), *end = escaped;
+    for (; *text; text++) {
+        if (isalnum((unsigned char)*text) || strchr("-._~", *text) || strchr(kept, *text))
+            *end++ = *text;
+        else
+            end += snprintf(end, sizeof "%XX", "%%%02X", (unsigned char)*text);
+    }
+    *end = '\0';
+    return escaped;
 }

@@ -15,6 +15,15 @@ MUST_CHECK bool http_send(HttpRequest request, HttpReply *reply, Error *error);
 MUST_CHECK bool http_send_retrying(HttpRequest request, const char *label, HttpReply *reply,
                                    Error *error);
 
+/* The same for a GET request with a small answer. It sets `*body`, which is an stb_ds array that
+ * the caller frees, to the body of a 2xx reply. */
+MUST_CHECK bool http_get(const char *url, const char *token, const char *label, char **body,
+                         HttpReply *reply, Error *error);
+
+/* Returns `text` with %XX for each byte that means something in a URL, apart from those in `kept`.
+ * The caller frees it. */
+char *url_escape(const char *text, const char *kept);
+
 /* Whether the connection failed, or the status says that the server is busy or briefly down. */
 bool http_is_transient(const HttpReply *reply);
 

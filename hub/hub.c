@@ -11,8 +11,6 @@
 #include "hub/http.h"
 #include "hub/repository.h"
 
-enum { MOST_REVISION_PARTS = 8 };
-
 /* Each list ends in NULL, and has the best choice first. */
 static const char *const VOCABULARIES[] = {"tokenizer.json",          "vocab.txt",  "spiece.model",
                                            "sentencepiece.bpe.model", "vocab.json", NULL};

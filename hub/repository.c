@@ -28,6 +28,20 @@ bool is_plain_path(const char *path, int most_parts) {
                              is_plain_path(path + length + 1, most_parts - 1));
 }
 
+bool is_inner_path(const char *path) {
+    for (const char *at = path; *at; at++)
+        if (iscntrl((unsigned char)*at))
+            return false;
+    for (const char *part = path;; part++) {
+        const size_t length = strcspn(part, "/");
+        if (length <= 2 && strspn(part, ".") == length)
+            return false;
+        part += length;
+        if (!*part)
+            return true;
+    }
+}
+
 static char *with_slashes_as(const char *path, const char *replacement) {
     char *result = xmalloc(strlen(path) * strlen(replacement) + 1), *end = result;
     for (; *path; path++)
@@ -47,13 +61,16 @@ static bool set_commit(Repository *repository, const char *commit) {
     return true;
 }
 
-Repository repository_open(const char *name, const char *revision, const char *cache_dir) {
+static Repository open_kind(bool is_dataset, const char *name, const char *revision,
+                            const char *cache_dir) {
+    const char *kind = is_dataset ? "datasets" : "models";
     char *cache = hub_cache_folder(cache_dir), *flat = with_slashes_as(name, "--");
     Repository repository = {.name = name,
                              .revision = revision,
+                             .is_dataset = is_dataset,
                              .cache = cache,
-                             .folder = xformat("%s/models--%s", cache, flat),
-                             .locks = xformat("%s/.locks/models--%s", cache, flat),
+                             .folder = xformat("%s/%s--%s", cache, kind, flat),
+                             .locks = xformat("%s/.locks/%s--%s", cache, kind, flat),
                              .offline = hub_is_offline(),
                              .retries = true};
     if (!set_commit(&repository, revision)) {
@@ -68,6 +85,14 @@ Repository repository_open(const char *name, const char *revision, const char *c
     }
     free(flat);
     return repository;
+}
+
+Repository repository_open(const char *name, const char *revision, const char *cache_dir) {
+    return open_kind(false, name, revision, cache_dir);
+}
+
+Repository repository_open_dataset(const char *name, const char *revision, const char *cache_dir) {
+    return open_kind(true, name, revision, cache_dir);
 }
 
 void repository_close(Repository *repository) {
@@ -118,10 +143,10 @@ static void tag_cache(const Repository *repository) {
         (void)write_note(path, CACHE_TAG, &(Error){0});
 }
 
-static bool record_commit(Repository *repository, const HttpReply *reply, Error *error) {
+bool repository_record_commit(Repository *repository, const char *commit, Error *error) {
     if (repository->commit)
         return true;
-    if (!set_commit(repository, reply->commit))
+    if (!set_commit(repository, commit))
         return system_error(error, "the server names no valid commit; check HF_ENDPOINT");
     return write_note(xformat("%s/refs/%s", repository->folder, repository->revision),
                       repository->commit, error);
@@ -133,7 +158,7 @@ static bool record_commit(Repository *repository, const HttpReply *reply, Error 
 static void record_absence(Repository *repository, const char *file, const HttpReply *reply) {
     Error ignored;
     if (strcmp(reply->error_code, "EntryNotFound") == 0 &&
-        record_commit(repository, reply, &ignored) &&
+        repository_record_commit(repository, reply->commit, &ignored) &&
         strcmp(reply->commit, repository->commit) == 0)
         (void)write_note(absence_mark(repository, file), "", &ignored);
 }
@@ -173,9 +198,11 @@ static bool link_blob(const Repository *repository, const char *file, const Down
 /* Once the commit is known, the URL names it, so that all files come from the same commit. */
 static char *url_of(const Repository *repository, const char *file) {
     char *hub = hub_address();
-    char *revision =
-        with_slashes_as(repository->commit ? repository->commit : repository->revision, "%2F");
-    char *url = xformat("%s/%s/resolve/%s/%s", hub, repository->name, revision, file);
+    char *revision = url_escape(repository->commit ? repository->commit : repository->revision, "");
+    char *escaped = url_escape(file, "/");
+    char *url = xformat("%s/%s%s/resolve/%s/%s", hub, repository->is_dataset ? "datasets/" : "",
+                        repository->name, revision, escaped);
+    free(escaped);
     free(revision);
     free(hub);
     return url;
@@ -210,21 +237,23 @@ static bool store(const Repository *repository, const char *file, const char *to
     return ok;
 }
 
-/* Fills `error` and returns false if the hub refuses the whole repository or revision. */
-static bool check_access(const Repository *repository, const HttpReply *reply, Error *error) {
+bool repository_check_access(const Repository *repository, const HttpReply *reply, Error *error) {
+    const char *kind = repository->is_dataset ? "data set" : "model";
     if (strcmp(reply->error_code, "RevisionNotFound") == 0)
         return input_error(error,
                            "there is no such folder, and the hub has nothing under that name at "
-                           "revision %s; check model_revision",
-                           repository->revision);
+                           "revision %s; check %s_revision",
+                           repository->revision, repository->is_dataset ? "dataset" : "model");
     if (strcmp(reply->error_code, "GatedRepo") == 0)
         return input_error(
-            error, "the model is gated; accept its terms on its page of the hub, and set HF_TOKEN");
+            error, "the %s is gated; accept its terms on its page of the hub, and set HF_TOKEN",
+            kind);
     if (reply->status == 401 || reply->status == 403 ||
         strcmp(reply->error_code, "RepoNotFound") == 0)
         return input_error(error,
                            "there is no such folder, and the hub denies access; check the name, "
-                           "and set HF_TOKEN if the model is private or gated");
+                           "and set HF_TOKEN if the %s is private or gated",
+                           kind);
     return true;
 }
 
@@ -237,7 +266,7 @@ static bool fetch_metadata(const Repository *repository, const char *file, const
                               ? http_send_retrying(request, repository->name, reply, error)
                               : http_send(request, reply, error);
     free(url);
-    if (answered && !check_access(repository, reply, error))
+    if (answered && !repository_check_access(repository, reply, error))
         return false;
     return (answered &&
             (reply->status == 200 || reply->status == 404 || http_status_error(reply, error))) ||
@@ -257,7 +286,7 @@ FileState repository_fetch(Repository *repository, const char *file, Error *erro
         if (reply.status == 404) {
             record_absence(repository, file, &reply);
             state = FILE_ABSENT;
-        } else if (record_commit(repository, &reply, error) &&
+        } else if (repository_record_commit(repository, reply.commit, error) &&
                    store(repository, file, token, &reply, error)) {
             state = FILE_PRESENT;
         }

@@ -5,8 +5,8 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "model/hf/folder.h"
-#include "tasks/classification/glue.h"
-#include "tasks/token_classification/rows.h"
+#include "run/named_data.h"
+#include "tasks/known_data.h"
 
 static bool resolve_model(const char *key, const char **name, int parts, HubOptions options,
                           char **path, Error *error) {
@@ -49,69 +49,19 @@ static bool resolve_models(Config *config, RunInputs inputs, NamedPaths *paths, 
                          HUB_CONFIG | own_tokenizer | weights, config->hub, &paths->model, error);
 }
 
-static void imply_task(Config *config, const char *task) {
-    if (!config->task)
-        config->task = task;
-}
-
-static bool resolve_dataset(Config *config, bool only_planned, NamedPaths *paths, Error *error) {
-    static const char OWNER[] = "rajpurkar/";
-    const char *name = config->dataset_name;
-    name += strncmp(name, OWNER, strlen(OWNER)) == 0 ? strlen(OWNER) : 0;
-    const bool second = strcmp(name, "squad_v2") == 0;
-    if (!second && strcmp(name, "squad") != 0)
-        return input_error(
-            error,
-            "dataset_name %.200s is refused: only squad and squad_v2 are downloaded; "
-            "save other data as JSON or CSV and give it as train_file",
-            config->dataset_name);
-    imply_task(config, "qa");
-    config->data.version_2_with_negative |= second;
-
-    const bool used[] = {[SPLIT_TRAIN] = config->do_train, [SPLIT_VALIDATION] = config->do_eval};
-    for (int split = 0; split < COUNT_OF(used) && !only_planned; split++) {
-        const char **given = &config->data.files[split];
-        if (!used[split])
-            continue;
-        char *file =
-            xformat("%s-v%s.json", split == SPLIT_TRAIN ? "train" : "dev", second ? "2.0" : "1.1");
-        if (*given)
-            log_note("%s takes the place of %s's %s", *given, name, file);
-        else
-            *given = paths->files[split] = hub_fetch_squad(file, config->hub, error);
-        free(file);
-        if (!*given)
-            return error_within(error, "dataset_name %s", name);
-    }
-    return true;
-}
-
-static bool resolve_glue_task(Config *config, bool only_planned, Error *error) {
-    const char *name = config->data.glue_task, *const *files = config->data.files;
-    if (tagged_rows_know_task_name(name)) {
-        imply_task(config, "token_classification");
-        return true;
-    }
-    if (!glue_find(name))
-        return input_error(
-            error,
-            "task_name cannot be \"%.200s\"; use cola, mnli, mrpc, qnli, qqp, rte, sst2, "
-            "stsb or wnli; or ner, pos or chunk; or leave it out",
-            name);
-    if (!only_planned && !files[SPLIT_TRAIN] && !files[SPLIT_VALIDATION] && !files[SPLIT_TEST])
-        return input_error(error,
-                           "task_name %s: GLUE is not downloaded; give its files as train_file and "
-                           "validation_file",
-                           name);
-    imply_task(config, "classification");
+static bool resolve_task_name(Config *config, Error *error) {
+    const char *implied;
+    if (!task_of_task_name(config->data.glue_task, &implied, error))
+        return false;
+    config->task = config->task ? config->task : implied;
     return true;
 }
 
 bool hub_names_resolve(Config *config, RunInputs inputs, NamedPaths *paths, Error *error) {
     const bool only_planned = inputs == INPUTS_ONLY_CONFIG;
     const bool ok =
-        (!config->data.glue_task || resolve_glue_task(config, only_planned, error)) &&
-        (!config->dataset_name || resolve_dataset(config, only_planned, paths, error)) &&
+        (!config->data.glue_task || resolve_task_name(config, error)) &&
+        (!config->dataset_name || named_data_resolve(config, only_planned, paths->files, error)) &&
         resolve_models(config, inputs, paths, error);
     const bool has_hub_model = paths->model || paths->config || paths->tokenizer;
     const char *revision = config->hub.revision;

@@ -11,7 +11,7 @@ if [[ ${1:-} == --no-build ]]; then
     shift
 fi
 packages=(gcc make libc6-dev curl ca-certificates zlib1g-dev libopenblas-dev libstb-dev
-    libutf8proc-dev libsnappy-dev libzstd-dev liblz4-dev libcurl4-openssl-dev
+    libutf8proc-dev libsnappy-dev libzstd-dev liblz4-dev libyaml-dev libcurl4-openssl-dev
     fonts-dejavu-core "$@")
 
 as_root() {

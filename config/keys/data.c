@@ -25,6 +25,10 @@ static const char *lacks_validation_file(const Config *config) {
     return unless(!config->data.files[SPLIT_VALIDATION], "validation_file is given");
 }
 
+static const char *names_dataset(const Config *config) {
+    return unless(config->dataset_name, "there is no dataset_name");
+}
+
 static const char *lacks_text_columns(const Config *config) {
     return unless(!config->data.text_columns, "text_column_names is given");
 }
@@ -43,9 +47,23 @@ const ConfigKey data_keys[] = {
     SET("data_dir", raw.data_dir, TOKENS, ALL, "a folder to look in first for the data files", PATH,
         THROUGH("the file")),
     SET("dataset_name", dataset_name, TOKENS, ALL,
-        "squad or squad_v2: downloads the files that are not given", THROUGH("the file")),
+        "a data set on the hub or in a folder, for the splits that have no file", PATH,
+        THROUGH("the file")),
+    SET("dataset_config_name dataset_config", dataset_config_name, TOKENS, ALL,
+        "its config, or subset (its default one)", THROUGH("the file"), WHEN(names_dataset)),
+    SET("dataset_revision", dataset_revision, TOKENS, ALL,
+        "its branch, tag or commit (main)", THROUGH("the file"), WHEN(names_dataset)),
+    SET("train_split_name", split_names[SPLIT_TRAIN], TOKENS, ALL,
+        "its split to train on, or several with + between (train)", THROUGH("the file"),
+        WHEN(names_dataset, reads_train_file)),
+    SET("validation_split_name", split_names[SPLIT_VALIDATION], TOKENS, RUN | PLAN | TOKENIZE,
+        "its split to evaluate on (validation)", THROUGH("the file"),
+        WHEN(names_dataset, evaluates)),
+    SET("test_split_name", split_names[SPLIT_TEST], TOKENS, RUN | PLAN | TOKENIZE,
+        "its split to predict on (test)", THROUGH("the file"), WHEN(names_dataset, predicts)),
     SET("task_name", data.glue_task, TOKENS, ALL,
-        "the GLUE task that the files hold, such as mrpc; or ner, pos or chunk", FOR_TASKS(LABELS)),
+        "a GLUE task such as mrpc, which is downloaded if no data is given; or ner, pos or chunk",
+        FOR_TASKS(LABELS)),
     SET("max_train_samples", data.max_samples[SPLIT_TRAIN], BINDING, TRAIN | SWEEP | TOKENIZE,
         "use only this many", RANGE(COUNT), THROUGH("training examples")),
     SET("max_eval_samples max_val_samples", data.max_samples[SPLIT_VALIDATION], FREE,

@@ -15,8 +15,7 @@ const ConfigKey ignored_keys[] = {
     IGNORE("skip_memory_metrics", "memory.json always reports memory"),
     IGNORE("log_level log_level_replica log_on_each_node debug dump_state",
            "Ballast has one level of logging", .off = "passive"),
-    IGNORE("dataset_config_name train_split_name validation_split_name test_split_name "
-           "remove_splits", "each split is one file", .off = "plain_text"),
+    IGNORE("remove_splits", "only the splits that the run uses are read"),
     IGNORE("token use_auth_token", "the token comes from HF_TOKEN or the token file"),
     IGNORE("trust_remote_code", "Ballast runs no code that comes with a model"),
     IGNORE("hub_model_id hub_strategy hub_token hub_private_repo hub_always_push "

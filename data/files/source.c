@@ -145,20 +145,25 @@ Path source_label(const char *source) {
     return label;
 }
 
-char *source_in_folder(const char *source, const char *folder) {
-    char **items = split_items(source), *joined = NULL;
-    for (int64_t i = 0; i < arrlen(items); i++) {
+char *source_of_files(char *const *files) {
+    char *joined = NULL;
+    for (int64_t i = 0; i < arrlen(files); i++) {
         buffer_append(&joined, slice_of(i > 0 ? SOURCE_SEPARATOR : ""));
-        if (items[i][0] != '/') {
-            buffer_append(&joined, slice_of(folder));
-            arrput(joined, '/');
-        }
-        buffer_append(&joined, slice_of(items[i]));
+        buffer_append(&joined, slice_of(files[i]));
     }
-    char *result = xstrndup(joined, arrlenu(joined));
+    char *source = xstrndup(buffer_slice(joined).bytes, arrlenu(joined));
     arrfree(joined);
+    return source;
+}
+
+char *source_in_folder(const char *source, const char *folder) {
+    char **items = split_items(source), **paths = NULL;
+    for (int64_t i = 0; i < arrlen(items); i++)
+        arrput(paths, items[i][0] == '/' ? xstrdup(items[i]) : xformat("%s/%s", folder, items[i]));
+    char *moved = source_of_files(paths);
+    paths_free(paths);
     paths_free(items);
-    return result;
+    return moved;
 }
 
 const char *source_find_shared(char *const *files, char *const *others) {

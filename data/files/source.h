@@ -11,6 +11,9 @@
  * paths_free. A file that does not exist is listed too, and is left for its reader to report. */
 char **source_files(const char *source, Error *error);
 
+/* The source that lists these files, which are an stb_ds array. The caller frees it. */
+char *source_of_files(char *const *files);
+
 /* Whether the source names files that can all be read. */
 bool source_exists(const char *source);
 

@@ -133,8 +133,8 @@ static void check_refused(const char *arguments, const char *message) {
 }
 
 TEST(data_that_cannot_be_downloaded_is_refused) {
-    check_refused("--dataset_name imdb", "dataset_name imdb is refused");
-    check_refused("--task_name mrpc", "give its files as train_file");
+    check_refused("--dataset_name imdb", "unset HF_HUB_OFFLINE to download it");
+    check_refused("--task_name mrpc", "dataset_name nyu-mll/glue: ");
     check_refused("--task_name glue", "use cola, mnli");
 }
 
