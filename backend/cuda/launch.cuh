@@ -13,11 +13,19 @@ DEVICE_FN void await_previous_kernel(void) {
 }
 
 template <typename... Parameters, typename... Arguments>
-static inline void launch_early(Device *device, void (*kernel)(Parameters...), dim3 grid,
-                                dim3 block, Arguments... arguments) {
+static inline void launch_early_with_shared(Device *device, void (*kernel)(Parameters...),
+                                            dim3 grid, dim3 block, size_t shared_bytes,
+                                            Arguments... arguments) {
     cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t launch = {
-        grid, block, 0, compute_stream(device), &early, device->gpu.code_capability >= SM_HOPPER};
+    const bool able = device->gpu.code_capability >= SM_HOPPER;
+    const cudaLaunchConfig_t launch = {grid,   block, shared_bytes, compute_stream(device),
+                                       &early, able};
     CUDA_CHECK(cudaLaunchKernelEx(&launch, kernel, arguments...));
+}
+
+template <typename... Parameters, typename... Arguments>
+static inline void launch_early(Device *device, void (*kernel)(Parameters...), dim3 grid,
+                                dim3 block, Arguments... arguments) {
+    launch_early_with_shared(device, kernel, grid, block, 0, arguments...);
 }

@@ -69,18 +69,18 @@ static __global__ void __launch_bounds__(THREADS) add_shares_kernel(Backward op)
     op.dbias[at % distances * f.heads + at / distances] += sum * dropout_gain(f.dropout);
 }
 
-static bool has_tensor_core_kernels(const Device *device, DType type) {
-    if (type == DTYPE_F32 && !device->tf32)
+static bool has_tensor_core_kernels(const Device *device, const Attention *op) {
+    if (device->gpu.code_capability < (op->type == DTYPE_F16 ? SM_TURING : SM_AMPERE))
         return false;
-    return device->gpu.code_capability >= (type == DTYPE_F16 ? SM_TURING : SM_AMPERE);
+    const bool full_fp32 = op->type == DTYPE_F32 && !device->tf32;
+    return op->head_size == 64 || (!full_fp32 && (op->head_size == 32 || op->head_size == 128));
 }
 
 /* The scale must be positive, because those kernels take the scores' maximum before they scale. */
 static bool suits_tensor_cores(Device *device, const Attention *op) {
-    return has_tensor_core_kernels(device, op->type) && op->scale > 0 &&
-           (op->head_size == 32 || op->head_size == 64 || op->head_size == 128) &&
-           op->q_stride % PACK == 0 && op->kv_stride % PACK == 0 && pack_aligned(op->q) &&
-           pack_aligned(op->k) && pack_aligned(op->v) && pack_aligned(op->out);
+    return has_tensor_core_kernels(device, op) && op->scale > 0 && op->q_stride % PACK == 0 &&
+           op->kv_stride % PACK == 0 && pack_aligned(op->q) && pack_aligned(op->k) &&
+           pack_aligned(op->v) && pack_aligned(op->out);
 }
 
 void cuda_attention(Device *device, const Attention *op) {

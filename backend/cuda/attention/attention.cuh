@@ -1,7 +1,7 @@
 /* What the attention kernels share. attention.cu chooses among them. */
 #pragma once
 
-#include "backend/cuda/elements.cuh"
+#include "backend/cuda/approximate.cuh"
 
 extern "C" {
 #include "backend/attention.h"
@@ -10,10 +10,15 @@ extern "C" {
 #define UNROLLED _Pragma("unroll")
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
 
-#define LOG2_E 1.44269504088896341f
 #define LN_2 0.693147180559945309f
 /* Where a running maximum starts: finite, so that a row of hidden scores makes no NaN. */
 #define LOWEST_SCORE (-3.0e38f)
+
+/* The sums of dq that blocks carry from one tile of keys to the next. */
+struct Carry {
+    float *slots;        /* one a block; NULL when dq is not this kernel's work */
+    int64_t slot_floats; /* 0 when no sequence has a second tile */
+};
 
 /* The backward op, with its scratch laid out as backend/attention.h describes.
  *
@@ -26,9 +31,10 @@ struct Backward : AttentionBackward {
     int32_t *order; /* the sequences, most work first */
     float *shares;
     int32_t parts; /* this many blocks take a pair's tiles of keys in turn */
+    Carry carry;
 };
 
-/* On tensor cores, for heads of 32, 64 or 128 in aligned rows. fp32 is rounded to TF32. */
+/* On tensor cores, for heads of 32, 64 or 128 in aligned rows; in fp32 without TF32, of 64. */
 void attention_forward(Device *device, const Attention *op);
 void attention_dq(Device *device, const Backward *op);
 /* Computes dk, dv, the shares of dbias and dq, the last perhaps through attention_dq. Sets
@@ -62,12 +68,6 @@ SHARED_FN int64_t out_stride(const Attention &op) {
     return (int64_t)op.heads * op.head_size;
 }
 
-/* The sums of dq that blocks carry from one tile of keys to the next. */
-struct Carry {
-    float *slots;        /* one a block; NULL when dq is not this kernel's work */
-    int64_t slot_floats; /* 0 when no sequence has a second tile */
-};
-
 /* Places the slots in the workspace, for a kernel whose tiles hold `keys` and `queries`. */
 static inline Carry lay_out_carry(Device *device, const Attention *op, int keys, int queries) {
     ASSERT(device->workspace);
@@ -87,17 +87,25 @@ struct Pair {
     int sequence, head;
     int q_row, k_row; /* of the first query and key */
     int queries, keys;
-    int reach; /* query i sees no key after i + reach */
+    int lag, reach; /* query i sees no key before i - lag, and none after i + reach */
 };
 
 DEVICE_FN Pair find_pair(const Attention &op, int sequence, int head) {
     const int q_row = op.q_offsets[sequence], queries = op.q_offsets[sequence + 1] - q_row;
     const int k_row = op.k_begin[sequence], keys = op.k_end[sequence] - k_row;
-    return {sequence, head, q_row, k_row, queries, keys, op.causal ? keys - queries : keys};
+    const int own = keys - queries; /* the key at distance 0 from the first query */
+    const int window = op.window ? min(op.window, keys) : max(queries, keys);
+    const int reach = own + (op.causal ? 0 : window);
+    return {sequence, head, q_row, k_row, queries, keys, window - own, reach};
 }
 
 DEVICE_FN bool sees(const Pair &pair, int query, int key) {
-    return query < pair.queries && key < pair.keys && key <= query + pair.reach;
+    return query < pair.queries && key < pair.keys && key >= query - pair.lag &&
+           key <= query + pair.reach;
+}
+
+DEVICE_FN int first_key_seen(const Pair &pair, int query) {
+    return max(0, query - pair.lag);
 }
 
 /* The end of the keys that the queries before `query_end` see. */
@@ -107,6 +115,11 @@ DEVICE_FN int keys_seen(const Pair &pair, int query_end) {
 
 DEVICE_FN int first_to_see(const Pair &pair, int key) {
     return max(0, key - pair.reach);
+}
+
+/* The end of the queries that see a key before `key_end`. */
+DEVICE_FN int queries_seeing(const Pair &pair, int key_end) {
+    return min(pair.queries, key_end + pair.lag);
 }
 
 /* The index at which a row's head starts. These are for q and dq, for k, v, dk and dv, and for

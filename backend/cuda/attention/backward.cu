@@ -115,7 +115,8 @@ DEVICE_FN void score_band(float (&scores)[S::M][BAND<S> / 8][4], const Attention
         }
     }
     const int query = tile.query + column, key = tile.key + row;
-    if (query + BAND < S >> pair.queries || key + S::WARP_ROWS > keys_seen(pair, query + 1)) {
+    if (queries_seeing(pair, key + 1) < query + BAND<S> ||
+        keys_seen(pair, query + 1) < key + S::WARP_ROWS) {
         EACH_SUM(m, n, e, S::M, BAND<S> / 8) {
             if (!sees(pair, query + column_of(n, e), key + row_of(m, e)))
                 scores[m][n][e] = -INFINITY;
@@ -138,7 +139,7 @@ DEVICE_FN void through_softmax(float (&scores)[S::M][BAND<S> / 8][4],
         EACH(m, S::M) {
             EACH(e, 4) {
                 const float log_sum = __fmul_rn(log_sums.at[e % 2], LOG2_E);
-                const float weight = fast_exp2(f.scale * LOG2_E * scores[m][n][e] - log_sum);
+                const float weight = quick_exp2(f.scale * LOG2_E * scores[m][n][e] - log_sum);
                 const bool kept =
                     dropout_keeps(words.at[e % 2], key_words[2 * m + e / 2], threshold);
                 scores[m][n][e] = kept ? weight : 0;
@@ -148,11 +149,11 @@ DEVICE_FN void through_softmax(float (&scores)[S::M][BAND<S> / 8][4],
     }
 }
 
-/* dq += dscores' k, with the tile of dq cut up among the warps. The first tile of keys starts the
- * sum, and the last that these queries see finishes it. */
+/* dq += dscores' k, with the tile of dq cut up among the warps. The first tile of keys that these
+ * queries see starts the sum, and the last finishes it. */
 template <typename S>
 DEVICE_FN void add_to_dq(const Backward &op, const Pair &pair, const ScoreTile &tile,
-                         const BackwardShared<S> &shared, const Carry &carry, int warp) {
+                         const BackwardShared<S> &shared, int warp) {
     /* A warp needs at least 16 columns, so where there are many warps each takes fewer rows. */
     constexpr int ROWS = S::STREAMED / BAND<S> * S::HEAD >= 16 * S::WARPS ? BAND<S> : 16;
     constexpr int DOWN = S::STREAMED / ROWS, WIDTH = S::HEAD * DOWN / S::WARPS;
@@ -164,9 +165,10 @@ DEVICE_FN void add_to_dq(const Backward &op, const Pair &pair, const ScoreTile &
         return;
 
     /* A thread reads back only what it wrote, so the slot is in the order of the registers. */
+    const Carry &carry = op.carry;
     float4 *slot = (float4 *)(carry.slots + blockIdx.x * carry.slot_floats + tile.query * S::HEAD);
     float4 earlier[M * N] = {};
-    if (tile.key > 0) {
+    if (tile.key > first_key_seen(pair, tile.query)) {
         EACH(i, M * N) {
             earlier[i] = __ldcg(&slot[i * S::THREADS + threadIdx.x]);
         }
@@ -204,7 +206,7 @@ DEVICE_FN void add_to_dq(const Backward &op, const Pair &pair, const ScoreTile &
 /* All the work of the tile of keys that starts at `key`. */
 template <typename S>
 DEVICE_FN void process_key_tile(const Backward &op, const Pair &pair, int key, int part,
-                                BackwardShared<S> &shared, const Carry &carry) {
+                                BackwardShared<S> &shared) {
     constexpr int M = S::M, QUERIES = S::STREAMED;
     const Attention &f = op.forward;
     const int start = first_to_see(pair, key) / QUERIES * QUERIES;
@@ -244,14 +246,14 @@ DEVICE_FN void process_key_tile(const Backward &op, const Pair &pair, int key, i
             multiply_fragments<S>(dk, rounded, stage.q, column);
         }
 
-        if (carry.slots || f.bias)
+        if (op.carry.slots || f.bias)
             __syncthreads();
-        if (carry.slots)
-            add_to_dq(op, pair, tile, shared, carry, warp);
+        if (op.carry.slots)
+            add_to_dq(op, pair, tile, shared, warp);
         if (f.bias)
             add_to_share(share_of(op, pair, part), shared, f, pair, tile);
     };
-    stream_stages<S>(shared.stages, start, pair.queries, fetch, compute);
+    stream_stages<S>(shared.stages, start, queries_seeing(pair, key + S::KEPT), fetch, compute);
     await_copies<S>(); /* the tiles are free again, even if there were no queries */
 
     const int64_t index = kv_index(f, pair, key + row);
@@ -263,29 +265,19 @@ DEVICE_FN void process_key_tile(const Backward &op, const Pair &pair, int key, i
 
 /* An item is one part of one pair. Blocks take them in turn, the longest sequences first; which
  * block takes which has no bearing on the result. */
-template <typename S> DEVICE_FN void backward_block(const Backward &op, const Carry &carry) {
-    BackwardShared<S> &shared = dynamic_shared<BackwardShared<S>>();
+template <typename S> DEVICE_FN void run_block(BackwardShared<S> &shared, const Backward &op) {
     const Attention &f = op.forward;
     for (int item = blockIdx.x; item < count_pairs(f) * op.parts;) {
         const int number = item / op.parts, part = item % op.parts;
         const Pair pair = find_pair(f, op.order[number / f.heads], number % f.heads);
         for (int key = part * S::KEPT; key < pair.keys; key += op.parts * S::KEPT)
-            process_key_tile(op, pair, key, part, shared, carry);
+            process_key_tile(op, pair, key, part, shared);
         if (threadIdx.x == 0)
             shared.next_item = gridDim.x + atomicAdd(op.taken, 1);
         __syncthreads();
         item = __shfl_sync(ALL_LANES, shared.next_item, 0);
         __syncthreads();
     }
-}
-
-template <typename S>
-static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS)
-    backward_kernel(Backward op, Carry carry) {
-    if constexpr (is_compiled_for(S::SM))
-        backward_block<S>(op, carry);
-    else
-        __trap();
 }
 
 /* Gives each block whole pairs, unless that would leave so many blocks idle that it is faster to
@@ -297,19 +289,18 @@ template <typename S> static void launch_backward(Device *device, Backward *op) 
     const int64_t pairs = count_pairs(*f),
                   resident = device->gpu.sm_count * min64(S::BLOCKS, per_sm);
     const bool one_tile = f->longest_k <= S::KEPT;
-    Carry carry = lay_out_carry(device, f, S::KEPT, S::STREAMED);
-    int64_t blocks = count_carriers(f, carry, resident);
+    op->carry = lay_out_carry(device, f, S::KEPT, S::STREAMED);
+    int64_t blocks = count_carriers(f, op->carry, resident);
 
     if (one_tile || (blocks > 0 && ceil_div(pairs, blocks) * resident <= split_cost * pairs)) {
         op->parts = 1;
     } else {
         split_keys(op, S::KEPT);
         attention_dq(device, op);
-        carry.slots = NULL;
+        op->carry.slots = NULL;
         blocks = pairs * op->parts;
     }
-    launch_with_shared<BackwardShared<S>>(device, backward_kernel<S>, blocks, S::THREADS, *op,
-                                          carry);
+    launch_tiled<BackwardShared, S>(device, blocks, *op);
 }
 
 /* The numbers are the head size, warps, M, streamed queries and blocks. */
@@ -323,13 +314,14 @@ using AmpereTilings = Tilings<Tiling<AmpereMma<T>, 32, 4, 2, 64, 2>,   //
 using TuringTilings = Tilings<Tiling<TuringMma, 32, 4, 2, 32, 2>,      //
                               Tiling<TuringMma, 64, 8, 1, 32, 1>,      //
                               Tiling<TuringMma, 128, 4, 1, 16, 1>>;
-using Tf32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 1>, //
-                            Tiling<Tf32Mma, 64, 8, 1, 32, 1>, //
-                            Tiling<Tf32Mma, 128, 4, 1, 16, 1>>;
+using Fp32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 1>,  //
+                            Tiling<Tf32Mma, 64, 8, 1, 32, 1>,  //
+                            Tiling<Tf32Mma, 128, 4, 1, 16, 1>, //
+                            Tiling<Fp32Mma, 64, 8, 1, 32, 1>>;
 
 void attention_backward(Device *device, Backward *op) {
     const auto launch = [&](auto tiling) { launch_backward<decltype(tiling)>(device, op); };
-    launch_first_fit<BackwardShared>(&device->gpu, &op->forward, launch, AmpereTilings<__half>(),
+    launch_first_fit<BackwardShared>(device, &op->forward, launch, AmpereTilings<__half>(),
                                      AmpereTilings<__nv_bfloat16>(), TuringTilings(),
-                                     Tf32Tilings());
+                                     Fp32Tilings());
 }

@@ -22,7 +22,7 @@ struct AsyncCopier {
 };
 
 template <typename S> DEVICE_FN void store_chunk(uint32_t to, uint4 chunk) {
-    if constexpr (S::TYPE == DTYPE_F32)
+    if constexpr (S::ROUNDS_TO_TF32)
         chunk = {round_to_tf32(__uint_as_float(chunk.x)), round_to_tf32(__uint_as_float(chunk.y)),
                  round_to_tf32(__uint_as_float(chunk.z)), round_to_tf32(__uint_as_float(chunk.w))};
     store_shared(to, chunk);

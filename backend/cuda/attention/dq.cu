@@ -7,9 +7,8 @@ template <typename S> struct DqShared {
     KeyStage<S> stages[S::STAGES];
 };
 
-template <typename S> DEVICE_FN void dq_block(const Backward &op) {
+template <typename S> DEVICE_FN void run_block(DqShared<S> &shared, const Backward &op) {
     constexpr int M = S::M, KEYS = S::STREAMED;
-    DqShared<S> &shared = dynamic_shared<DqShared<S>>();
     const Attention &f = op.forward;
     const int tiles = count_query_tiles<S>(f), number = blockIdx.x / tiles;
     const Pair pair = find_pair(f, op.order[number / f.heads], number % f.heads);
@@ -20,10 +19,9 @@ template <typename S> DEVICE_FN void dq_block(const Backward &op) {
                            pair.queries - query);
     fetch_tile<S::THREADS>(first_copier<S>(), shared.dout, op.dout, out_index(f, pair, query),
                            out_stride(f), pair.queries - query);
-    fetch_keys(first_copier<S>(), shared.stages[0], f, pair, query, 0);
+    fetch_keys(first_copier<S>(), shared.stages[0], f, pair, query, first_key_tile<S>(pair, query));
 
     const int row = warp_id() * S::WARP_ROWS, first = query + row, rows = pair.queries - first;
-    const int warp_end = rows > 0 ? keys_seen(pair, first + S::WARP_ROWS) : 0;
     const uint32_t threshold = dropout_threshold(f.dropout);
     float log_sums[2 * M], deltas[2 * M];
     uint32_t words[2 * M];
@@ -37,7 +35,7 @@ template <typename S> DEVICE_FN void dq_block(const Backward &op) {
 
     float dq[M][S::HEAD / 8][4] = {};
     stream_keys<S>(shared.stages, f, pair, query, [&](const KeyStage<S> &stage, int key) {
-        if (key >= warp_end)
+        if (!sees_tile<S>(pair, first, S::WARP_ROWS, key))
             return;
         float scores[M][KEYS / 8][4] = {}, dscores[M][KEYS / 8][4] = {};
         score_keys<S>(scores, f, pair, shared.q, query, row, stage, key);
@@ -45,7 +43,7 @@ template <typename S> DEVICE_FN void dq_block(const Backward &op) {
         EACH_SUM(n, m, e, KEYS / 8, M) {
             const int r = 2 * m + e / 2;
             const bool kept = dropout_keeps(words[r], stage.words[column_of(n, e)], threshold);
-            const float weight = fast_exp2(f.scale * LOG2_E * scores[m][n][e] - log_sums[r]);
+            const float weight = quick_exp2(f.scale * LOG2_E * scores[m][n][e] - log_sums[r]);
             dscores[m][n][e] = weight * ((kept ? dscores[m][n][e] : 0) - deltas[r]);
         }
         uint32_t rounded[KEYS / S::DEPTH][M][4];
@@ -56,14 +54,6 @@ template <typename S> DEVICE_FN void dq_block(const Backward &op) {
                                     f.scale * dropout_gain(f.dropout));
 }
 
-template <typename S>
-static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS) dq_kernel(Backward op) {
-    if constexpr (is_compiled_for(S::SM))
-        dq_block<S>(op);
-    else
-        __trap();
-}
-
 /* The numbers are the head size, warps, M, streamed keys and blocks. */
 template <typename T>
 using AmpereTilings = Tilings<Tiling<AmpereMma<T>, 32, 4, 2, 32, 3>, //
@@ -72,17 +62,18 @@ using AmpereTilings = Tilings<Tiling<AmpereMma<T>, 32, 4, 2, 32, 3>, //
 using TuringTilings = Tilings<Tiling<TuringMma, 32, 4, 2, 32, 2>, //
                               Tiling<TuringMma, 64, 8, 1, 32, 1>, //
                               Tiling<TuringMma, 128, 4, 1, 32, 1>>;
-using Tf32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>, //
-                            Tiling<Tf32Mma, 64, 4, 1, 32, 2>, //
-                            Tiling<Tf32Mma, 128, 4, 1, 16, 1>>;
+using Fp32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>,  //
+                            Tiling<Tf32Mma, 64, 4, 1, 32, 2>,  //
+                            Tiling<Tf32Mma, 128, 4, 1, 16, 1>, //
+                            Tiling<Fp32Mma, 64, 4, 1, 32, 2>>;
 
 void attention_dq(Device *device, const Backward *op) {
     const Attention *f = &op->forward;
     const auto launch = [&](auto tiling) {
         typedef decltype(tiling) S;
         const int64_t blocks = (int64_t)count_pairs(*f) * count_query_tiles<S>(*f);
-        launch_with_shared<DqShared<S>>(device, dq_kernel<S>, blocks, S::THREADS, *op);
+        launch_tiled<DqShared, S>(device, blocks, *op);
     };
-    launch_first_fit<DqShared>(&device->gpu, f, launch, AmpereTilings<__half>(),
-                               AmpereTilings<__nv_bfloat16>(), TuringTilings(), Tf32Tilings());
+    launch_first_fit<DqShared>(device, f, launch, AmpereTilings<__half>(),
+                               AmpereTilings<__nv_bfloat16>(), TuringTilings(), Fp32Tilings());
 }

@@ -21,12 +21,12 @@ DEVICE_FN void advance_softmax(Softmax &softmax, int half, float (&scores)[N][4]
         top = fmaxf(top, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
     }
     const float peak = fmaxf(softmax.peak, scale * group_max<4>(top));
-    const float shrink = fast_exp2(softmax.peak - peak);
+    const float shrink = quick_exp2(softmax.peak - peak);
     softmax.peak = peak;
     softmax.sum *= shrink;
     EACH(i, 2 * N) {
         float &score = scores[i / 2][2 * half + i % 2];
-        score = fast_exp2(scale * score - peak);
+        score = quick_exp2(scale * score - peak);
         softmax.sum += score;
     }
     EACH(i, 2 * OUT_N) {
@@ -34,10 +34,9 @@ DEVICE_FN void advance_softmax(Softmax &softmax, int half, float (&scores)[N][4]
     }
 }
 
-template <typename S> DEVICE_FN void forward_block(const Attention &op) {
+template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const Attention &op) {
     typedef typename S::Element T;
     constexpr int M = S::M, KEYS = S::STREAMED;
-    ForwardShared<S> &shared = dynamic_shared<ForwardShared<S>>();
     const int tiles = count_query_tiles<S>(op), number = blockIdx.x / tiles;
     const Pair pair = find_pair(op, number / op.heads, number % op.heads);
     const int query = blockIdx.x % tiles * S::KEPT;
@@ -45,13 +44,13 @@ template <typename S> DEVICE_FN void forward_block(const Attention &op) {
         return;
     fetch_tile<S::THREADS>(first_copier<S>(), shared.q, op.q, q_index(op, pair, query), op.q_stride,
                            pair.queries - query);
-    fetch_keys(first_copier<S>(), shared.stages[0], op, pair, query, 0);
+    fetch_keys(first_copier<S>(), shared.stages[0], op, pair, query,
+               first_key_tile<S>(pair, query));
 
     const int row = warp_id() * S::WARP_ROWS, first = query + row, rows = pair.queries - first;
     /* Warps that multiply together stop together. */
     constexpr int TOGETHER = S::WARP_ROWS * (S::WGMMA ? GROUP_WARPS : 1);
     const int leader = query + row / TOGETHER * TOGETHER;
-    const int warp_end = leader < pair.queries ? keys_seen(pair, leader + TOGETHER) : 0;
     const uint32_t threshold = dropout_threshold(op.dropout);
     const uint32_t lanes_word =
         query_word(op, pair.q_row + min(first + lane_id(), pair.queries - 1), pair.head);
@@ -62,7 +61,7 @@ template <typename S> DEVICE_FN void forward_block(const Attention &op) {
 
     float out[M][S::HEAD / 8][4] = {};
     stream_keys<S>(shared.stages, op, pair, query, [&](const KeyStage<S> &stage, int key) {
-        if (key >= warp_end)
+        if (!sees_tile<S>(pair, leader, TOGETHER, key))
             return;
         float scores[M][KEYS / 8][4] = {};
         score_keys<S>(scores, op, pair, shared.q, query, row, stage, key);
@@ -98,14 +97,6 @@ template <typename S> DEVICE_FN void forward_block(const Attention &op) {
     store_sums<T>(op.out, out_index(op, pair, first), out_stride(op), rows, out, 1);
 }
 
-template <typename S>
-static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS) forward_kernel(Attention op) {
-    if constexpr (is_compiled_for(S::SM))
-        forward_block<S>(op);
-    else
-        __trap();
-}
-
 /* The numbers are the head size, warps, M, streamed keys and blocks. */
 template <typename T>
 using AmpereTilings = Tilings<Tiling<AmpereMma<T>, 32, 4, 2, 64, 3>,   //
@@ -117,16 +108,17 @@ using AmpereTilings = Tilings<Tiling<AmpereMma<T>, 32, 4, 2, 64, 3>,   //
 using TuringTilings = Tilings<Tiling<TuringMma, 32, 4, 2, 32, 3>,      //
                               Tiling<TuringMma, 64, 4, 2, 32, 2>,      //
                               Tiling<TuringMma, 128, 8, 1, 32, 1>>;
-using Tf32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>, //
-                            Tiling<Tf32Mma, 64, 4, 2, 32, 2>, //
-                            Tiling<Tf32Mma, 128, 4, 1, 16, 2>>;
+using Fp32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>,  //
+                            Tiling<Tf32Mma, 64, 4, 2, 32, 2>,  //
+                            Tiling<Tf32Mma, 128, 4, 1, 16, 2>, //
+                            Tiling<Fp32Mma, 64, 4, 2, 32, 2>>;
 
 void attention_forward(Device *device, const Attention *op) {
     const auto launch = [&](auto tiling) {
         typedef decltype(tiling) S;
         const int64_t blocks = (int64_t)count_pairs(*op) * count_query_tiles<S>(*op);
-        launch_with_shared<ForwardShared<S>>(device, forward_kernel<S>, blocks, S::THREADS, *op);
+        launch_tiled<ForwardShared, S>(device, blocks, *op);
     };
-    launch_first_fit<ForwardShared>(&device->gpu, op, launch, AmpereTilings<__half>(),
-                                    AmpereTilings<__nv_bfloat16>(), TuringTilings(), Tf32Tilings());
+    launch_first_fit<ForwardShared>(device, op, launch, AmpereTilings<__half>(),
+                                    AmpereTilings<__nv_bfloat16>(), TuringTilings(), Fp32Tilings());
 }

@@ -119,7 +119,7 @@ DEVICE_FN void through_softmax(Sums &scores, Sums &dscores, const HopperShared &
         const Floats<2> deltas = load_pack<float, 2>(shared.deltas, at);
         const Pack<uint32_t, 2> words = load_pack<uint32_t, 2>(shared.words, at);
         EACH(e, 4) {
-            const float weight = fast_exp2(op.score_factor * scores[n][e] - log_sums.at[e % 2]);
+            const float weight = quick_exp2(op.score_factor * scores[n][e] - log_sums.at[e % 2]);
             const bool kept = dropout_keeps(words.at[e % 2], key_words[e / 2], op.threshold);
             scores[n][e] = kept ? weight : 0;
             dscores[n][e] = scores[n][e] * dscores[n][e] - weight * deltas.at[e % 2];
@@ -270,7 +270,7 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS) hopper_kernel(HopperPa
 bool suits_hopper_backward(Device *device, const Attention *op) {
     const int64_t resident = BLOCKS * device->gpu.sm_count;
     return device->gpu.has_wgmma && op->type != DTYPE_F32 && op->head_size == SIDE && !op->bias &&
-           !op->causal && op->longest_q <= MOST_QUERIES &&
+           !op->causal && !op->window && op->longest_q <= MOST_QUERIES &&
            (op->longest_k <= KEPT || 3 * count_pairs(*op) >= resident);
 }
 
@@ -282,5 +282,8 @@ void attention_hopper_backward(Device *device, const Backward *op) {
     const HopperParams params = {
         *op, carry, dropout_threshold(f->dropout), f->scale * LOG2_E, f->scale * gain, gain};
     const auto kernel = f->type == DTYPE_F16 ? hopper_kernel<__half> : hopper_kernel<__nv_bfloat16>;
-    launch_with_shared<HopperShared>(device, kernel, blocks, THREADS, params);
+    CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    sizeof(HopperShared)));
+    kernel<<<(unsigned)blocks, THREADS, sizeof(HopperShared), compute_stream(device)>>>(params);
+    CUDA_CHECK_LAUNCH();
 }

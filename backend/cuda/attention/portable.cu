@@ -156,7 +156,7 @@ static __global__ void __launch_bounds__(THREADS, 2) portable_forward(Attention 
         words[i] =
             query_word(op, pair.q_row + min(query + own_row(i), pair.queries - 1), pair.head);
     }
-    for (int key = 0; key < keys_seen(pair, query + SIDE); key += SIDE) {
+    for (int key = first_key_seen(pair, query); key < keys_seen(pair, query + SIDE); key += SIDE) {
         float scores[OWN][OWN] = {};
         multiply_rows<T>(scores, shared, q_rows(op.q, op, pair, query),
                          kv_rows(op.k, op, pair, key), width);
@@ -202,7 +202,7 @@ static __global__ void __launch_bounds__(THREADS, 1) portable_dq(Backward op, in
     if (query >= pair.queries)
         return;
     float dq[OWN][OWN] = {};
-    for (int key = 0; key < keys_seen(pair, query + SIDE); key += SIDE) {
+    for (int key = first_key_seen(pair, query); key < keys_seen(pair, query + SIDE); key += SIDE) {
         const Rows k = kv_rows(f.k, f, pair, key), v = kv_rows(f.v, f, pair, key);
         float scores[OWN][OWN] = {}, dscores[OWN][OWN] = {};
         multiply_rows<T>(scores, shared, q_rows(f.q, f, pair, query), k, width);
@@ -237,7 +237,8 @@ static __global__ void __launch_bounds__(THREADS) portable_dk_dv(Backward op) {
     const int part = blockIdx.x % op.parts, slice = blockIdx.y * SIDE, width = f.head_size;
     for (int key = part * SIDE; key < pair.keys; key += op.parts * SIDE) {
         float dk[OWN][OWN] = {}, dv[OWN][OWN] = {};
-        for (int query = first_to_see(pair, key); query < pair.queries; query += SIDE) {
+        const int end = queries_seeing(pair, key + SIDE);
+        for (int query = first_to_see(pair, key); query < end; query += SIDE) {
             const Rows q = q_rows(f.q, f, pair, query), dout = out_rows(op.dout, f, pair, query);
             float scores[OWN][OWN] = {}, dscores[OWN][OWN] = {};
             multiply_rows<T>(scores, shared, kv_rows(f.k, f, pair, key), q, width);

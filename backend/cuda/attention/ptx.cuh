@@ -69,6 +69,7 @@ template <typename Element_, typename Stored_, DType TYPE_, int SM_> struct Tens
     typedef Stored_ Stored;   /* in shared memory */
     static constexpr DType TYPE = TYPE_;
     static constexpr int SM = SM_, DEPTH = 32 / sizeof(Element);
+    static constexpr bool ROUNDS_TO_TF32 = false;
 };
 
 #define MMA(shape_and_types)                                                        \
@@ -106,12 +107,36 @@ struct TuringMma : TensorCores<__half, uint16_t, DTYPE_F16, SM_TURING> {
 /* fp32 with 10 bits of mantissa, from Ampere on. The instruction ignores the other 13 bits, which
  * would make every result too small, so operands go through round_to_tf32 first. */
 struct Tf32Mma : TensorCores<float, float, DTYPE_F32, SM_AMPERE> {
+    static constexpr bool ROUNDS_TO_TF32 = true;
     DEVICE_FN void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
         MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
     }
 };
 
 #undef MMA
+
+/* fp32's own precision from three TF32 matmuls ("3xTF32"). Each operand is the sum of its nearest
+ * TF32 and a remainder, and the product of two remainders is too small to count. */
+struct Fp32Mma : TensorCores<float, float, DTYPE_F32, SM_AMPERE> {
+    DEVICE_FN uint32_t big(uint32_t x) {
+        return (x + 0x1000) & 0xffffe000;
+    }
+    DEVICE_FN uint32_t small(uint32_t x) {
+        return __float_as_uint(__uint_as_float(x) - __uint_as_float(big(x)));
+    }
+    DEVICE_FN void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+        const uint32_t big_a[4] = {big(a[0]), big(a[1]), big(a[2]), big(a[3])};
+        const uint32_t small_a[4] = {small(a[0]), small(a[1]), small(a[2]), small(a[3])};
+        /* Tensor cores round their sums toward zero, so the long sum is kept outside them. */
+        float product[4] = {};
+        Tf32Mma::mma(product, small_a, big(b0), big(b1));
+        Tf32Mma::mma(product, big_a, small(b0), small(b1));
+        Tf32Mma::mma(product, big_a, big(b0), big(b1));
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            c[i] += product[i];
+    }
+};
 
 DEVICE_FN uint32_t round_to_tf32(float x) {
     uint32_t rounded;
@@ -132,10 +157,4 @@ template <typename T> DEVICE_FN uint32_t round_two(float low, float high) {
     memcpy(&both, &pair, sizeof both);
 #endif
     return both;
-}
-
-/* exp2f without its care for subnormal results. */
-DEVICE_FN float fast_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
 }

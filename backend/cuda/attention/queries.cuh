@@ -15,6 +15,17 @@ template <typename S> SHARED_FN int count_query_tiles(const Attention &op) {
     return (op.longest_q + S::KEPT - 1) / S::KEPT;
 }
 
+/* Where the keys start for the block that keeps the tile at `query`. */
+template <typename S> DEVICE_FN int first_key_tile(const Pair &pair, int query) {
+    return first_key_seen(pair, query) / S::STREAMED * S::STREAMED;
+}
+
+/* Whether any of `rows` queries from `query` on sees any of the tile at `key`. */
+template <typename S> DEVICE_FN bool sees_tile(const Pair &pair, int query, int rows, int key) {
+    return query < pair.queries && key < keys_seen(pair, query + rows) &&
+           key + S::STREAMED > query - pair.lag;
+}
+
 template <typename S, typename Copier>
 DEVICE_FN void fetch_keys(Copier copier, KeyStage<S> &stage, const Attention &op, const Pair &pair,
                           int query, int key) {
@@ -35,7 +46,8 @@ DEVICE_FN void stream_keys(KeyStage<S> (&stages)[S::STAGES], const Attention &op
     const auto fetch = [&](auto copier, KeyStage<S> &stage, int key) {
         fetch_keys(copier, stage, op, pair, query, key);
     };
-    stream_stages<S>(stages, 0, keys_seen(pair, query + S::KEPT), fetch, compute);
+    stream_stages<S>(stages, first_key_tile<S>(pair, query), keys_seen(pair, query + S::KEPT),
+                     fetch, compute);
 }
 
 /* The scores, before scaling, of the warp whose queries start at `row` of the tile at `query`. */
@@ -57,6 +69,12 @@ DEVICE_FN void score_keys(float (&scores)[S::M][S::STREAMED / 8][4], const Atten
     if (key + S::STREAMED > keys_seen(pair, query + row + 1)) {
         EACH_SUM(m, n, e, S::M, S::STREAMED / 8) {
             if (column_of(n, e) >= keys_seen(pair, query + row + row_of(m, e) + 1) - key)
+                scores[m][n][e] = -INFINITY;
+        }
+    }
+    if (key < first_key_seen(pair, query + row + S::WARP_ROWS - 1)) {
+        EACH_SUM(m, n, e, S::M, S::STREAMED / 8) {
+            if (column_of(n, e) < query + row + row_of(m, e) - pair.lag - key)
                 scores[m][n][e] = -INFINITY;
         }
     }

@@ -143,7 +143,8 @@ DEVICE_FN void to_fragments(uint32_t (&a)[K][M][4], const float (&c)[M][N][4]) {
     static_assert(K * Mma::DEPTH == 8 * N, "the fragments cover all columns");
     EACH_SUM(k, m, i, K, M) {
         if constexpr (Mma::TYPE == DTYPE_F32) {
-            a[k][m][i] = round_to_tf32(c[m][k][i % 2 * 2 + i / 2]);
+            const float x = c[m][k][i % 2 * 2 + i / 2];
+            a[k][m][i] = Mma::ROUNDS_TO_TF32 ? round_to_tf32(x) : __float_as_uint(x);
         } else {
             const float *two = &c[m][2 * k + i / 2][i % 2 * 2];
             a[k][m][i] = round_two<typename Mma::Element>(two[0], two[1]);

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/attention/attention.cuh"
 #include "backend/cuda/attention/ptx.cuh"
+#include "backend/cuda/launch.cuh"
 
 /* Each warp keeps 16 M rows (queries, or keys) to itself, and the other side's rows stream past all
  * of them, `STREAMED` at a time. `BLOCKS` are meant to share an SM. `Mma` is from ptx.cuh. */
@@ -29,31 +30,41 @@ static constexpr __host__ __device__ bool is_compiled_for(int sm) {
 #endif
 }
 
-/* Launches a kernel whose dynamic shared memory is a `Layout`. */
-template <typename Layout, typename... Args>
-static void launch_with_shared(Device *device, void (*kernel)(Args...), int64_t blocks, int threads,
-                               Args... args) {
-    ASSERT(gpu_blocks_per_sm(&device->gpu, sizeof(Layout)) > 0); /* a profile's limit holds too */
-    CUDA_CHECK(cudaFuncSetAttribute((const void *)kernel,
-                                    cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Layout)));
-    kernel<<<(unsigned)blocks, threads, sizeof(Layout), compute_stream(device)>>>(args...);
-    CUDA_CHECK_LAUNCH();
+/* The kernel of every tiling. Its body is the overload of run_block for its shared memory. */
+template <template <typename> class Shared, typename S, typename Args>
+static __global__ void __launch_bounds__(S::THREADS, S::BLOCKS)
+    tiled_kernel(const __grid_constant__ Args args) {
+    await_previous_kernel();
+    if constexpr (is_compiled_for(S::SM))
+        run_block(dynamic_shared<Shared<S>>(), args);
+    else
+        __trap();
+}
+
+template <template <typename> class Shared, typename S, typename Args>
+static void launch_tiled(Device *device, int64_t blocks, const Args &args) {
+    constexpr int BYTES = sizeof(Shared<S>);
+    const auto kernel = tiled_kernel<Shared, S, Args>;
+    ASSERT(gpu_blocks_per_sm(&device->gpu, BYTES) > 0); /* a profile's limit holds too */
+    CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES));
+    launch_early_with_shared(device, kernel, (unsigned)blocks, S::THREADS, BYTES, args);
 }
 
 /* Tilings in order of preference. */
 template <typename... S> struct Tilings {};
 
-template <typename S> static bool tiling_applies(const GpuInfo *gpu, const Attention *op) {
-    const int newest = gpu->code_capability >= SM_AMPERE ? SM_AMPERE : SM_TURING;
-    return S::TYPE == op->type && S::HEAD == op->head_size &&
-           (S::WGMMA ? gpu->has_wgmma : S::SM == newest);
+template <typename S> static bool tiling_applies(const Device *device, const Attention *op) {
+    const int newest = device->gpu.code_capability >= SM_AMPERE ? SM_AMPERE : SM_TURING;
+    const bool tf32 = op->type == DTYPE_F32 && device->tf32;
+    return S::TYPE == op->type && S::ROUNDS_TO_TF32 == tf32 && S::HEAD == op->head_size &&
+           (S::WGMMA ? device->gpu.has_wgmma : S::SM == newest);
 }
 
 template <template <typename> class Shared, typename Launch, typename... S>
-static bool try_tilings(const GpuInfo *gpu, const Attention *op, bool all_blocks, Launch launch,
+static bool try_tilings(const Device *device, const Attention *op, bool all_blocks, Launch launch,
                         Tilings<S...>) {
-    return ((tiling_applies<S>(gpu, op) &&
-             gpu_blocks_per_sm(gpu, sizeof(Shared<S>)) >= (all_blocks ? S::BLOCKS : 1) &&
+    return ((tiling_applies<S>(device, op) &&
+             gpu_blocks_per_sm(&device->gpu, sizeof(Shared<S>)) >= (all_blocks ? S::BLOCKS : 1) &&
              (launch(S()), true)) ||
             ...);
 }
@@ -61,9 +72,9 @@ static bool try_tilings(const GpuInfo *gpu, const Attention *op, bool all_blocks
 /* Calls launch(S()) with the first tiling for this type, head size and architecture of which all
  * `BLOCKS` fit in an SM's shared memory, or failing that with the first of which one block fits. */
 template <template <typename> class Shared, typename Launch, typename... Lists>
-static void launch_first_fit(const GpuInfo *gpu, const Attention *op, Launch launch,
+static void launch_first_fit(const Device *device, const Attention *op, Launch launch,
                              Lists... lists) {
-    const bool launched = (try_tilings<Shared>(gpu, op, true, launch, lists) || ...) ||
-                          (try_tilings<Shared>(gpu, op, false, launch, lists) || ...);
+    const bool launched = (try_tilings<Shared>(device, op, true, launch, lists) || ...) ||
+                          (try_tilings<Shared>(device, op, false, launch, lists) || ...);
     ASSERT(launched);
 }
