@@ -28,7 +28,8 @@ typedef struct {
     int32_t label;      /* classification; -1 when the file has none */
     float value;        /* regression, or the score of a pair of texts */
 
-    uint64_t key; /* its dropout masks are drawn from this */
+    uint64_t key;      /* its dropout masks are drawn from this */
+    uint64_t step_key; /* and those that it shares with all of its step's examples from this */
 } Example;
 
 /* One of an example's texts, as an example of its own. */
@@ -38,5 +39,6 @@ static inline Example example_text(const Example *example, int32_t text) {
     return (Example){.length = (is_last ? example->length : example->text_starts[text + 1]) - start,
                      .ids = example->ids + start,
                      .prompt_lengths = example->prompt_lengths + text,
-                     .key = random_at(example->key, (uint64_t)text)};
+                     .key = random_at(example->key, (uint64_t)text),
+                     .step_key = example->step_key};
 }

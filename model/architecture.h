@@ -6,7 +6,12 @@
 typedef struct Family Family; /* in model/family.h */
 
 typedef enum { NORM_LAYER, NORM_RMS } NormKind;
-typedef enum { POSITIONS_LEARNED, POSITIONS_RELATIVE_BIAS, POSITIONS_ROTARY } PositionKind;
+typedef enum {
+    POSITIONS_LEARNED,
+    POSITIONS_RELATIVE_BIAS,
+    POSITIONS_ROTARY,
+    POSITIONS_DISENTANGLED
+} PositionKind;
 
 /* What code outside a family's folder may ask about a model. Each is stated by the family, and none
  * follows from another. */

@@ -38,8 +38,10 @@ typedef struct {
     BatchShape shape;
     Tokens source, target;
     Lookup positions, types;
-    const float *frequencies;  /* of rotary positions, in a layout that the family chooses */
-    Lookup picked;             /* the rows that the head reads: masked ones, or each first one */
+    const float *frequencies; /* of rotary positions, in a layout that the family chooses */
+    Lookup picked;            /* the rows that the head reads: masked ones, or each first one */
+    /* For dropout: source.keys, and then a key for each distance of disentangled attention. */
+    const uint64_t *token_and_distance_keys;
     const uint64_t *head_keys; /* classification, [sequences] */
     const int32_t *labels;     /* classes, target ids, or [sequences, 2] spans */
     const float *values;      /* the targets of regression or of sigmoids, then any class weights */

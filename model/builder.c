@@ -163,6 +163,17 @@ Linear builder_linear(Builder *builder, const char *name, int64_t in, int64_t ou
     return builder_fused_linear(builder, &(FusedPart){name, std}, 1, in, out);
 }
 
+Linear builder_convolution(Builder *builder, const char *name, int64_t in, int64_t out,
+                           int32_t taps, float std) {
+    Tensor weight = matrix(out, in * taps, std);
+    weight.taps = taps;
+    Linear linear = plain_linear(builder, in * taps, out);
+    linear.weight = (FusedParam){{append(builder, name, "weight", weight)}, 1};
+    align_spans(builder);
+    linear.bias = (FusedParam){{builder_bias(builder, name, out)}, 1};
+    return linear;
+}
+
 Linear builder_logits(const Builder *builder, EmbeddingTable table, Param bias) {
     Linear linear = plain_linear(builder, table.width, round_up(table.rows, FAST_MULTIPLE));
     linear.y_type = DTYPE_F32;

@@ -98,6 +98,10 @@ Linear builder_linear(Builder *builder, const char *name, int64_t in, int64_t ou
 Linear builder_dense(Builder *builder, const char *name, int64_t in, int64_t out, float std,
                      bool has_bias);
 
+/* A convolution along the tokens, as a linear layer on the output of an Unfold. */
+Linear builder_convolution(Builder *builder, const char *name, int64_t in, int64_t out,
+                           int32_t taps, float std);
+
 typedef struct {
     const char *name;
     float std;

@@ -171,19 +171,24 @@ Attention self_attention_push(const Pass *pass, const Tokens *tokens, const void
                        .log_sums = pass_push_floats(pass, architecture->heads, tokens->rows)};
 }
 
+AttentionBackward self_attention_backward_op(const Pass *pass, const Attention *attention,
+                                             const void *dout, void *dqkv) {
+    int64_t width = attention_width(&pass->model->architecture);
+    return (AttentionBackward){.forward = *attention,
+                               .dout = dout,
+                               .dq = dqkv,
+                               .dk = dtype_at(attention->type, dqkv, width),
+                               .dv = dtype_at(attention->type, dqkv, 2 * width),
+                               .scratch =
+                                   arena_push(pass->arena, attention_scratch_bytes(attention))};
+}
+
 void self_attention_backward(const Pass *pass, const Attention *attention, const void *dout,
                              void *dqkv, float *dbias) {
-    int64_t width = attention_width(&pass->model->architecture);
     int64_t mark = pass->arena->top;
-    void *scratch = arena_push(pass->arena, attention_scratch_bytes(attention));
-    op_attention_backward(pass->device,
-                          &(AttentionBackward){.forward = *attention,
-                                               .dout = dout,
-                                               .dq = dqkv,
-                                               .dk = dtype_at(attention->type, dqkv, width),
-                                               .dv = dtype_at(attention->type, dqkv, 2 * width),
-                                               .dbias = dbias,
-                                               .scratch = scratch});
+    AttentionBackward op = self_attention_backward_op(pass, attention, dout, dqkv);
+    op.dbias = dbias;
+    op_attention_backward(pass->device, &op);
     pass->arena->top = mark;
 }
 

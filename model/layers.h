@@ -69,5 +69,9 @@ Attention self_attention_push(const Pass *pass, const Tokens *tokens, const void
 void self_attention_backward(const Pass *pass, const Attention *attention, const void *dout,
                              void *dqkv, float *dbias);
 
+/* The op of that, to which a caller may add other gradients. Pushes its scratch. */
+AttentionBackward self_attention_backward_op(const Pass *pass, const Attention *attention,
+                                             const void *dout, void *dqkv);
+
 /* The loss of fp32 logits [rows, width], padded as a head is. `dlogits` is NULL in evaluation. */
 Loss loss_op(const Pass *pass, int64_t rows, int64_t width, const float *logits, void *dlogits);

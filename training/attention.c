@@ -16,6 +16,8 @@ static bool cudnn_may_be_faster(const Config *config, const Plan *plan) {
 static const char *objection_to_cudnn(const Model *model, DeviceKind kind, const GpuInfo *gpu) {
     if (kind != DEVICE_CUDA)
         return "it needs a GPU";
+    if (model->architecture.traits.positions == POSITIONS_DISENTANGLED)
+        return "it has no disentangled attention";
     return cudnn_objection(gpu, model->type, model->architecture.head_size);
 }
 

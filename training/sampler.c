@@ -67,11 +67,21 @@ void sampler_close(Sampler *sampler) {
     sampler->distinct = NULL;
 }
 
+static uint64_t step_seed(const Sampler *sampler, int64_t step) {
+    return random_at(random_at(sampler->dropout_seed, RANDOM_DROPOUT), (uint64_t)step);
+}
+
+/* An example's key is the step's seed mixed with its index, which is never this large. */
+static uint64_t step_key(const Sampler *sampler, int64_t step) {
+    return random_at(step_seed(sampler, step), UINT64_MAX);
+}
+
 static void draw_from_pool(const Sampler *sampler, int64_t step, Examples *examples) {
     examples->count = (int32_t)sampler->batch;
     for (int64_t i = 0, at = step * sampler->batch; i < sampler->batch; i++, at++) {
         examples->items[i] = sampler->pool->items[at % sampler->pool->count];
         examples->items[i].key = random_at(sampler->dropout_seed, (uint64_t)at);
+        examples->items[i].step_key = step_key(sampler, step);
     }
 }
 
@@ -83,8 +93,6 @@ void sampler_draw(const Sampler *sampler, int64_t step, Examples *examples) {
     const int64_t count = dataset_info(sampler->dataset)->count;
     const int64_t epoch = step / sampler_steps_per_epoch(sampler);
     const int64_t first = step % sampler_steps_per_epoch(sampler) * sampler->batch;
-    const uint64_t key =
-        random_at(random_at(sampler->dropout_seed, RANDOM_DROPOUT), (uint64_t)step);
     examples->count = 0;
     int64_t size = min64(sampler->batch, count - first);
     const int64_t *distinct =
@@ -95,7 +103,8 @@ void sampler_draw(const Sampler *sampler, int64_t step, Examples *examples) {
         const int64_t index = distinct           ? distinct[at - first]
                               : sampler->shuffle ? order_at(sampler->order_seed, epoch, count, at)
                                                  : at;
-        add_example(examples, sampler->dataset, index, epoch)->key =
-            random_at(key, (uint64_t)index);
+        Example *example = add_example(examples, sampler->dataset, index, epoch);
+        example->key = random_at(step_seed(sampler, step), (uint64_t)index);
+        example->step_key = step_key(sampler, step);
     }
 }

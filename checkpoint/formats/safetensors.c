@@ -257,9 +257,9 @@ static int64_t write_header(FILE *stream, const Span *spans, int span_count) {
             json_begin_object(&out, t->name);
             json_put_string(&out, "dtype", "F32");
             json_begin_array(&out, "shape");
-            if (!t->vector)
-                json_put_int(&out, NULL, t->rows);
-            json_put_int(&out, NULL, t->columns);
+            int64_t shape[TENSOR_MOST_RANK];
+            for (int i = 0, rank = tensor_shape(t, shape); i < rank; i++)
+                json_put_int(&out, NULL, shape[i]);
             json_end(&out);
             json_begin_array(&out, "data_offsets");
             json_put_int(&out, NULL, count * dtype_size(DTYPE_F32));

@@ -2,13 +2,12 @@
  * details. The code of each unit is the same for all. */
 #pragma once
 
-#include "model/model.h"
+#include "model/post_norm.h"
 
 typedef struct {
     const char *stack; /* before the layer's number */
-    const char *query, *key, *value, *projection, *attention_norm;
-    const char *up, *down, *output_norm;
-    bool drops_projection;
+    const char *query, *key, *value;
+    const PostNormTraits *rest;
 } BertLayerTraits;
 
 /* Each relative's Family.variant. */

@@ -55,12 +55,7 @@ static const BertLayerTraits BERT_LAYER = {
     .query = "attention.self.query",
     .key = "attention.self.key",
     .value = "attention.self.value",
-    .projection = "attention.output.dense",
-    .attention_norm = "attention.output.LayerNorm",
-    .up = "intermediate.dense",
-    .down = "output.dense",
-    .output_norm = "output.LayerNorm",
-    .drops_projection = true,
+    .rest = &BERT_POST_NORM,
 };
 
 static const BertLayerTraits DISTILBERT_LAYER = {
@@ -68,11 +63,11 @@ static const BertLayerTraits DISTILBERT_LAYER = {
     .query = "attention.q_lin",
     .key = "attention.k_lin",
     .value = "attention.v_lin",
-    .projection = "attention.out_lin",
-    .attention_norm = "sa_layer_norm",
-    .up = "ffn.lin1",
-    .down = "ffn.lin2",
-    .output_norm = "output_layer_norm",
+    .rest = &(const PostNormTraits){.projection = "attention.out_lin",
+                                    .attention_norm = "sa_layer_norm",
+                                    .up = "ffn.lin1",
+                                    .down = "ffn.lin2",
+                                    .output_norm = "output_layer_norm"},
 };
 
 /* TensorFlow's names, and those under which a tied bias may have been kept. */

@@ -133,9 +133,8 @@ static bool match(const ModelFolder *folder, const Model *model, const Tensor *t
                   WeightSourceOptions options, TensorOrigin *origin, Error *error) {
     const StoredTensor *stored =
         hf_find_tensor(folder->weights, &folder->architecture, tensor->name);
-    int64_t both[] = {tensor->rows, tensor->columns};
-    const int64_t *shape = tensor->vector ? both + 1 : both;
-    int rank = tensor->vector ? 1 : 2;
+    int64_t shape[TENSOR_MOST_RANK];
+    const int rank = tensor_shape(tensor, shape);
 
     if (!stored && sentence_modules_find(folder->modules, tensor->name, &stored) && !stored)
         return input_error(error,
@@ -156,7 +155,8 @@ static bool match(const ModelFolder *folder, const Model *model, const Tensor *t
     }
     /* A tensor with a row for each token lacks the rows of those that were added. */
     if (stored->rank == rank && stored->shape[0] == folder->architecture.vocabulary &&
-        shape[0] == model->architecture.vocabulary && (rank == 1 || stored->shape[1] == shape[1])) {
+        shape[0] == model->architecture.vocabulary &&
+        (rank == 1 || (rank == 2 && stored->shape[1] == shape[1]))) {
         origin->stored = stored;
         return compute_new_row(origin, error);
     }
