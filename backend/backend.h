@@ -52,6 +52,8 @@ typedef struct Event Event;
     OP(convert, Convert)                             \
     OP(pool, Pool)                                   \
     OP(pool_backward, PoolBackward)                  \
+    OP(unfold, Unfold)                               \
+    OP(unfold_backward, UnfoldBackward)              \
     OP(normalize, Normalize)                         \
     OP(normalize_backward, NormalizeBackward)        \
     OP(pair_loss, PairLoss)                          \

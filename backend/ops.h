@@ -378,6 +378,24 @@ typedef struct {
     void *dx;
 } PoolBackward;
 
+/* The windows of a convolution along each sequence: y[r, c, t] = x[r + t - taps / 2, c], which is
+ * zero outside the sequence of row r. */
+typedef struct {
+    DType type;
+    int32_t sequences, longest;
+    int32_t taps; /* odd */
+    int64_t rows, width;
+    const int32_t *offsets; /* [sequences + 1] */
+    const void *x;
+    void *y; /* [rows, width, taps] */
+} Unfold;
+
+typedef struct {
+    Unfold forward; /* its x and y are not read */
+    const void *dy;
+    void *dx; /* added to */
+} UnfoldBackward;
+
 #define NORMALIZE_EPSILON 1e-12f /* PyTorch's */
 
 /* y = x / max(|x|, NORMALIZE_EPSILON) for each row, in fp32. If x is dense, y may be x. */

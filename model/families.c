@@ -7,6 +7,7 @@
     ROW(FAMILY_XLM_ROBERTA)  \
     ROW(FAMILY_ELECTRA)      \
     ROW(FAMILY_MODERNBERT)   \
+    ROW(FAMILY_DEBERTA_V2)   \
     ROW(FAMILY_T5)           \
     ROW(FAMILY_MT5)
 

@@ -29,6 +29,9 @@ void cpu_gather(const Gather *op);
 void cpu_scatter(const Scatter *op);
 void cpu_convert(const Convert *op);
 
+void cpu_unfold(const Unfold *op);
+void cpu_unfold_backward(const UnfoldBackward *op);
+
 void cpu_pool(const Pool *op);
 void cpu_pool_backward(const PoolBackward *op);
 void cpu_normalize(const Normalize *op);

@@ -25,6 +25,13 @@ const char FIXTURE_GATED_T5[] =
 static const char REGRESSOR[] = ENCODER("xlm-roberta", "\"num_labels\": 1");
 static const char ELECTRA[] = ENCODER("electra", "\"embedding_size\": 18");
 static const char MT5[] = T5("mt5", "\"feed_forward_proj\": \"silu\"");
+static const char DEBERTA_V3[] = ENCODER(
+    "deberta-v2", "\"relative_attention\": true, \"pos_att_type\": \"p2c|c2p\", "
+                  "\"position_buckets\": 6, \"max_relative_positions\": 8, \"share_att_key\": "
+                  "true, \"norm_rel_ebd\": \"layer_norm\", \"position_biased_input\": false");
+static const char DEBERTA_WITH_CONVOLUTION[] = ENCODER(
+    "deberta-v2", "\"relative_attention\": true, \"pos_att_type\": \"p2c|c2p\", "
+                  "\"conv_kernel_size\": 3, \"embedding_size\": 18, \"type_vocab_size\": 2");
 static const char DISTILBERT[] =
     "{\"model_type\": \"distilbert\", \"vocab_size\": 29, \"dim\": 12, \"hidden_dim\": 20, "
     "\"n_heads\": 2, \"n_layers\": 1, \"max_position_embeddings\": 11, \"initializer_range\": 0.3}";
@@ -43,6 +50,9 @@ const ModelCase MODEL_CASES[] = {
     {ELECTRA, &MASKED_LM_HEAD},
     {ELECTRA, &CLASSIFICATION_HEAD},
     {REGRESSOR, &CLASSIFICATION_HEAD},
+    {DEBERTA_V3, &QA_HEAD},
+    {DEBERTA_V3, &CLASSIFICATION_HEAD},
+    {DEBERTA_WITH_CONVOLUTION, &MASKED_LM_HEAD},
     {FIXTURE_T5, NULL},
     {FIXTURE_GATED_T5, NULL},
     {MT5, NULL},

@@ -17,6 +17,7 @@ void try_disentangled_attention(OpTest *test, DType type);
 void try_cudnn_attention(OpTest *test, bool deterministic);
 void try_rotary(OpTest *test);
 void try_moves(OpTest *test); /* gather, scatter, convert */
+void try_unfold(OpTest *test);
 void try_losses(OpTest *test);
 void try_top_k(OpTest *test);
 void try_embedding_ops(OpTest *test); /* pool, normalize, pair_loss */
@@ -73,5 +74,6 @@ bool has(const char *options, const char *word);
     FAMILY_TEST(disentangled_bf16, open, try_disentangled_attention(&test, DTYPE_BF16)) \
     FAMILY_TEST(rotary, open, try_rotary(&test))                                        \
     FAMILY_TEST(gather_scatter_convert, open, try_moves(&test))                         \
+    FAMILY_TEST(unfold, open, try_unfold(&test))                                        \
     FAMILY_TEST(embedding_ops, open, try_embedding_ops(&test))                          \
     FAMILY_TEST(losses_and_top_k, open, try_losses(&test); try_top_k(&test))

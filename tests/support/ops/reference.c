@@ -364,6 +364,8 @@ Device *reference_open(void) {
         .convert = convert,
         .pool = reference_pool,
         .pool_backward = reference_pool_backward,
+        .unfold = reference_unfold,
+        .unfold_backward = reference_unfold_backward,
         .normalize = reference_normalize,
         .normalize_backward = reference_normalize_backward,
         .pair_loss = reference_pair_loss,

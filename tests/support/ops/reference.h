@@ -44,6 +44,8 @@ void reference_attention(Device *device, const Attention *op);
 void reference_attention_backward(Device *device, const AttentionBackward *op);
 void reference_pool(Device *device, const Pool *op);
 void reference_pool_backward(Device *device, const PoolBackward *op);
+void reference_unfold(Device *device, const Unfold *op);
+void reference_unfold_backward(Device *device, const UnfoldBackward *op);
 void reference_normalize(Device *device, const Normalize *op);
 void reference_normalize_backward(Device *device, const NormalizeBackward *op);
 void reference_pair_loss(Device *device, const PairLoss *op);

@@ -242,8 +242,8 @@ static void check_frozen(ModelCase model_case, DType type, bool fp8, const char 
 static const char *const FROZEN[] = {
     "*word_embeddings* shared.*",
     "*embeddings* *layer.0.* shared.* encoder.*", /* backward stops early */
-    "*.key.* *.k_lin.* *.k.* *wi_1*",             /* one part of a fused layer */
-    "*.query.bias *.q_lin.bias *.v.*",
+    "*.key.* *key_proj.* *.k_lin.* *.k.* *wi_1*", /* one part of a fused layer */
+    "*.query.bias *query_proj.bias *.q_lin.bias *.v.*",
     "*.bias *orm.weight",
     "*dense.weight *lin*.weight *DenseReluDense* lm_head.* classifier.* qa_outputs.*",
 };

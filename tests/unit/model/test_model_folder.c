@@ -256,7 +256,18 @@ TEST(a_name_that_is_no_folder_gets_the_cure) {
 
 TEST(what_we_lack_is_refused_by_name) {
     static const char *const CASES[][3] = {
-        {"deberta-v2", "\"a\": 0", ":1: model_type \"deberta-v2\" is not supported"},
+        {"deberta", "\"a\": 0", ":1: model_type \"deberta\" is not supported"},
+        {"deberta-v2", "\"attention_head_size\": 32", "attention_head_size must be hidden_size /"},
+        {"deberta-v2", "\"conv_kernel_size\": 2", "conv_kernel_size must be odd"},
+        {"deberta-v2", "\"conv_kernel_size\": 3, \"conv_groups\": 2", "conv_groups is not"},
+        {"deberta-v2", "\"relative_attention\": true", "pos_att_type must name c2p, p2c or both"},
+        {"deberta-v2", "\"norm_rel_ebd\": \"layer_norm\"", "norm_rel_ebd needs relative_attention"},
+        {"deberta-v2",
+         "\"relative_attention\": true, \"pos_att_type\": \"c2p\", \"position_buckets\": 1022",
+         "position_buckets must be at least 2, and half of it"},
+        {"deberta-v2", "\"pooler_hidden_size\": 8", "pooler_hidden_size must be the same as"},
+        {"deberta-v2", "\"legacy\": false, \"embedding_size\": 8",
+         "embedding_size must be the same"},
         {"bert", "\"position_embedding_type\": \"relative_key\"", ":2: position_embedding_type"},
         {"bert", "\"is_decoder\": true", "is_decoder is not supported"},
         {"bert", "\"pruned_heads\": {\"0\": [1]}", "pruned_heads"},
