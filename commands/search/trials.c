@@ -69,7 +69,7 @@ static void name_folder(const Grid *grid, int64_t point, Trial *trial) {
     char *label = grid_label(grid, point, true);
     for (char *c = label; *c; c++)
         if (!isalnum((unsigned char)*c) && !strchr("=._+-", *c))
-            *c = *c == ' ' ? ',' : '_';
+            *c = '_';
     (void)snprintf(trial->folder_name, sizeof trial->folder_name, "%.120s-%016" PRIx64, label,
                    trial->identity);
     free(label);
@@ -109,9 +109,10 @@ bool trials_find(GridSearch *search, Error *error) {
         log_warning("%s holds %" PRId64 " runs with another grid, config, model or data; they are "
                     "kept, but left out of this search",
                     runs.text, others);
-    log_note("search: %" PRId64 " runs, %" PRId64 " of them done already; the %s %s wins",
+    log_note("search: %" PRId64 " runs, %" PRId64 " of them done already; the %s %s wins%s",
              search->grid.point_count, done,
-             search->metric.greater_is_better ? "highest" : "lowest", search->metric.key);
+             search->metric.greater_is_better ? "highest" : "lowest", search->metric.key,
+             search->grid.metric ? "" : " (search_metric chooses another)");
     return true;
 }
 
@@ -202,16 +203,17 @@ static TrialState execute(const GridSearch *search, int64_t point, Error *error)
     return state;
 }
 
-/* A run prints its results, which the search's table replaces. Runs that go side by side also send
- * their notes to files of their own. */
-static TrialState execute_aside(const TrialQueue *queue, int64_t point, Error *error) {
+/* A run prints its results, which the search's table replaces. The notes of the first run are
+ * shown, and the others, which mostly repeat them, go to files. */
+static TrialState execute_aside(const TrialQueue *queue, int64_t job, Error *error) {
+    const int64_t point = queue->pending[job];
     const Path folder = trial_folder(queue->search, point);
     char *log = xformat("%s.log", folder.text);
     const int terminal = dup(STDERR_FILENO);
     ASSERT(terminal >= 0);
     const bool ok = folder_create(path_parent(folder.text).text, error) &&
                     redirect(STDOUT_FILENO, "/dev/null", error) &&
-                    (queue->workers == 1 || redirect(STDERR_FILENO, log, error));
+                    (job == 0 || redirect(STDERR_FILENO, log, error));
     const TrialState state = ok ? execute(queue->search, point, error) : TRIAL_FAILED;
     ASSERT(dup2(terminal, STDERR_FILENO) >= 0 && close(terminal) == 0);
     free(log);
@@ -241,7 +243,7 @@ static bool run_trial(void *context, int64_t job) {
     const TrialQueue *queue = context;
     Trial *trial = &queue->search->trials[queue->pending[job]];
     announce(queue, job);
-    trial->state = execute_aside(queue, queue->pending[job], &trial->error);
+    trial->state = execute_aside(queue, job, &trial->error);
     announce(queue, job);
     return trial->state != TRIAL_FAILED;
 }
@@ -264,8 +266,8 @@ bool trials_run(GridSearch *search, Error *error) {
         if (search->trials[point].state == TRIAL_PENDING)
             arrput(queue.pending, point);
     queue.workers = (int)max64(min64(search->grid.gpus, arrlen(queue.pending)), 1);
-    if (queue.workers > 1)
-        log_note("%d runs at a time, on %s; each writes its notes to a .log file in %s",
+    if (arrlen(queue.pending) > 1)
+        log_note("%d at a time, on %s; runs after the first write their notes to %s/*.log",
                  queue.workers, search->gpu_count ? "a GPU each" : "the CPU",
                  path_in(search->folder, "runs").text);
     const Workers workers = {prepare_worker, run_trial, record_loss, &queue, queue.workers};

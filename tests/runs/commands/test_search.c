@@ -148,14 +148,21 @@ TEST(a_run_that_does_not_fit_fails_alone) {
     CHECK_TEXT(text_at(run_at(report(), 1, 0), "state"), "failed");
 }
 
+/* The folder of the run of 90 steps, or NULL until it has one. */
+static const char *long_run(void) {
+    const char *names = folder_exists("out/runs") ? names_in("out/runs", "max_steps=90") : "";
+    const int length = (int)strcspn(names, " ."); /* its .log file is made first */
+    return length ? test_format("out/runs/%.*s", length, names) : NULL;
+}
+
 /* Starts a search, slowed down, and returns its process once the run of 90 steps is training. */
 static int start_slowly(const char *search) {
     CHECK(setenv("BALLAST_COPY_DELAY_US", "20000", true) == 0);
     const int process = program_start("%s", search);
     CHECK(unsetenv("BALLAST_COPY_DELAY_US") == 0);
-    while (!folder_exists("out/runs") || !*names_in("out/runs", "max_steps=9"))
+    while (!long_run())
         CHECK(usleep(2000) == 0);
-    await_training(test_format("out/runs/%s", names_in("out/runs", "max_steps=9")));
+    await_training(long_run());
     return process;
 }
 
@@ -170,9 +177,8 @@ TEST(a_search_that_is_stopped_or_killed_goes_on) {
         CHECK_INT(program_wait(process), 128 + SIGNALS[i]);
         check_none_left("train", 30);
         CHECK_HOLDS(program_ok("%s", search).err, "2 runs, 1 of them done");
-        CHECK(same_files(
-            "alone/model.safetensors",
-            test_format("out/runs/%s/model.safetensors", names_in("out/runs", "max_steps=9"))));
+        CHECK(
+            same_files("alone/model.safetensors", test_format("%s/model.safetensors", long_run())));
     }
 }
 
