@@ -31,7 +31,7 @@ REQUIREMENTS_BY_CUDA = {
 }
 
 # The libraries that are linked into the program, by the Debian packages that hold their licences.
-LINKED_IN = ["lz4", "openblas", "snappy", "stb", "utf8proc", "yaml", "zstd"]
+LINKED_IN = ["lz4", "openblas", "snappy", "stb", "utf8proc", "yaml", "yaml", "zstd"]
 
 
 def build_program(root: str) -> Path:
