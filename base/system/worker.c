@@ -18,6 +18,7 @@ struct Worker {
     pthread_cond_t posted, progressed;
     Job *first, *last;
     Ticket issued, done;
+    Ticket awaited; /* the earliest that a sleeping thread waits for; 0 if none does */
     bool stopping;
 };
 
@@ -25,8 +26,10 @@ struct Worker {
  * end. */
 static Job *next_job(Worker *worker, bool finished_one) {
     CHECK_ERRNO(pthread_mutex_lock(&worker->lock));
-    if (finished_one) {
-        worker->done++;
+    worker->done += finished_one;
+    /* Waking a thread costs more than a small job does, so none is woken before its time. */
+    if (worker->awaited && worker->done >= worker->awaited) {
+        worker->awaited = 0;
         CHECK_ERRNO(pthread_cond_broadcast(&worker->progressed));
     }
     while (!worker->first && !worker->stopping)
@@ -95,7 +98,10 @@ Ticket worker_latest(Worker *worker) {
 
 void worker_wait(Worker *worker, Ticket ticket) {
     CHECK_ERRNO(pthread_mutex_lock(&worker->lock));
-    while (worker->done < ticket)
+    while (worker->done < ticket) {
+        if (!worker->awaited || ticket < worker->awaited)
+            worker->awaited = ticket;
         CHECK_ERRNO(pthread_cond_wait(&worker->progressed, &worker->lock));
+    }
     CHECK_ERRNO(pthread_mutex_unlock(&worker->lock));
 }
