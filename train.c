@@ -16,6 +16,8 @@
 static void print_usage(FILE *stream) {
     static const char *const FORMS[] = {
         "CONFIG... [--key value]...    train, evaluate, predict",
+        "predict MODEL [FILE | -]      a JSON line of answers for each row",
+        "predict MODEL --text T...     the same for texts; or --question Q --context C",
         "plan CONFIG... [--json]       memory by category and place; runs nothing",
         "sweep CONFIG... [--json]      speed and memory of each strategy, by batch size",
         "sweep --chart FILE            draw a sweep.csv again",
@@ -34,6 +36,8 @@ static void print_usage(FILE *stream) {
         "\nLater configs override earlier ones, then comes the file after --deepspeed, and\n"
         "the other flags override all:\n\n"
         "  %s args.json --deepspeed ds.json --learning_rate 5e-5 --zero_optimization.stage=2\n\n"
+        "predict also takes --text_pair, --query and --document, --keep_columns A,B to carry\n"
+        "columns through, and --output_file FILE, which may be a .csv.\n\n"
         "Exit status: 0 done, 2 bad config or input, 1 failed while running.\n\n",
         name);
 }
@@ -43,7 +47,8 @@ static const struct {
     bool (*run)(int argc, char *const *argv, Error *error);
 } COMMANDS[] = {{"demo", command_demo},         {"plan", command_plan},
                 {"sweep", command_sweep},       {"search", command_search},
-                {"tokenize", command_tokenize}, {"score", command_score}};
+                {"tokenize", command_tokenize}, {"score", command_score},
+                {"predict", command_predict}};
 
 static bool has_flag(int argc, char *const *argv, const char *flag) {
     for (int i = 0; i < argc; i++)

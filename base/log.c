@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +18,30 @@ static _Atomic bool is_quiet;
 
 void log_set_quiet(bool quiet) {
     is_quiet = quiet;
+}
+
+static struct {
+    char path[PATH_MAX], name[256];
+} abbreviations[4]; /* the oldest gives way to a new one */
+
+void log_abbreviate(const char *path, const char *name) {
+    static int added;
+    const int at = added++ % COUNT_OF(abbreviations);
+    if (strlen(name) >= strlen(path) || strlen(path) >= sizeof abbreviations->path ||
+        strlen(name) >= sizeof abbreviations->name)
+        return;
+    memcpy(abbreviations[at].path, path, strlen(path) + 1);
+    memcpy(abbreviations[at].name, name, strlen(name) + 1);
+}
+
+static void abbreviate(char *text) {
+    for (int i = 0; i < COUNT_OF(abbreviations); i++) {
+        const char *path = abbreviations[i].path, *name = abbreviations[i].name;
+        for (char *at = text; *path && (at = strstr(at, path)); at += strlen(name)) {
+            const char *rest = at + strlen(path);
+            memmove(mempcpy(at, name, strlen(name)), rest, strlen(rest) + 1);
+        }
+    }
 }
 
 static size_t terminal_columns(void) {
@@ -54,6 +79,8 @@ __attribute__((format(printf, 3, 0))) static void emit(const char *prefix, bool 
                                                        const char *format, va_list args) {
     char text[LINE_BYTES];
     (void)vsnprintf(text, sizeof text, format, args);
+    if (!*prefix)
+        abbreviate(text);
     /* A line that wrapped could not be erased, so it is cut to the terminal's width. */
     if (live && strlen(text) >= terminal_columns())
         text[terminal_columns() - 1] = '\0';

@@ -17,6 +17,11 @@ typedef struct {
  * UTF-8. The log does this by itself; use it for users' text on standard output. */
 Escaped text_escaped(const char *text);
 
+/* From now on, notes show `name` in the place of `path`, as for a model in the hub's cache.
+ * Warnings and errors keep the path, since the user may have to go there. Call it before starting
+ * threads. */
+void log_abbreviate(const char *path, const char *name);
+
 /* A quiet process shows only errors. */
 void log_set_quiet(bool quiet);
 

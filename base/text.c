@@ -344,3 +344,16 @@ char *text_read_as(const char *path, const char *encoding, size_t *length, Error
     lines_close(reader);
     return text;
 }
+
+FILE *text_stream_open(TextStream *text) {
+    text->stream = open_memstream(&text->text, &text->length);
+    if (!text->stream)
+        fatal_error("out of host memory");
+    return text->stream;
+}
+
+void text_stream_close(TextStream *text) {
+    if (ferror(text->stream) || fclose(text->stream) != 0)
+        fatal_error("out of host memory");
+    text->stream = NULL;
+}

@@ -3,6 +3,8 @@
  * with the number of its line. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/error.h"
 
 /* A file is refused as soon as it is seen to exceed one of these limits. */
@@ -59,3 +61,14 @@ static inline bool is_low_surrogate(uint32_t unit) {
 static inline uint32_t join_surrogates(uint32_t high, uint32_t low) {
     return 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
 }
+
+/* A stream that writes to memory. After text_stream_close, `text` holds what was written and a
+ * '\0', and the caller frees it. It must not be moved while it is open. */
+typedef struct {
+    FILE *stream;
+    char *text;
+    size_t length;
+} TextStream;
+
+FILE *text_stream_open(TextStream *text);
+void text_stream_close(TextStream *text);

@@ -82,6 +82,9 @@ const char *without_deepspeed_prefix(const char *name);
 
 MUST_CHECK bool entries_store(Config *config, Error *error);
 
+/* Stores the value of one entry that was added later, or refuses it. */
+MUST_CHECK bool entry_store(const ConfigEntry *entry, Config *config, Error *error);
+
 /* The entry that gave a field of `config` its value, or NULL. */
 ConfigEntry *entry_for_field(const Config *config, const void *field);
 

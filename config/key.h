@@ -29,7 +29,8 @@ typedef enum {
     USED_IN_PLAN = 4,
     USED_IN_SWEEP = 8,
     USED_IN_TOKENIZE = 16,
-    USED_IN_SEARCH = 32, /* by the search itself; its runs train and evaluate */
+    USED_IN_SEARCH = 32,  /* by the search itself; its runs train and evaluate */
+    USED_IN_PREDICT = 64, /* by the command of that name */
 } KeyUse;
 
 /* Returns NULL if a key has its effect under this config, and otherwise the reason why not. */
@@ -83,6 +84,7 @@ typedef struct {
      * describes something that data/token_cache.c hashes itself. */
     const char *through;
 
+    bool remembered; /* a trained model keeps its value, for `predict` */
     bool reads_text; /* it has no effect on data that is already token ids */
     unsigned uses;   /* a sum of KeyUse */
     KeyCondition *conditions[3];

@@ -145,6 +145,14 @@ static void store(const ConfigEntry *entry, Reading reading, Config *config) {
     }
 }
 
+bool entry_store(const ConfigEntry *entry, Config *config, Error *error) {
+    const Reading reading = read_entry(entry);
+    if (reading.means != MEANS_VALUE)
+        return refuse_value(entry, error);
+    store(entry, reading, config);
+    return true;
+}
+
 void entry_override(ConfigEntry *loser, const ConfigEntry *winner) {
     log_note("%s overrides %s", winner->label, loser->label);
     loser->stands = false;

@@ -227,9 +227,7 @@ static void repeat_notes(const Dataset *dataset) {
     }
 }
 
-/* The names of the leader's columns if it is a table with no header, or NULL. The caller frees
- * them. */
-static char *guessed_names(const Dataset *leader) {
+char *dataset_guessed_names(const Dataset *leader) {
     if (!leader || !dataset_is_from_text(leader))
         return NULL;
     char **files = source_files(spec_file(&leader->spec, leader->split), &(Error){0});
@@ -268,7 +266,7 @@ Dataset *dataset_open(const DataSpec *spec, Split split, const Dataset *leader, 
         spec->task->settle_options(&dataset->spec, split, leader);
 
     const Split owner = split == SPLIT_VALIDATION && shares_token_file(spec) ? SPLIT_TRAIN : split;
-    char *leader_names = guessed_names(leader);
+    char *leader_names = dataset_guessed_names(leader);
     dataset->spec.options.leader_column_names = leader_names;
     bool ok = open_token_file(dataset, owner, leader, error);
     dataset->spec.options.leader_column_names = NULL;

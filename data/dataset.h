@@ -62,6 +62,10 @@ void dataset_hold(Dataset *dataset, Slice records);
 
 const DatasetInfo *dataset_info(const Dataset *dataset);
 
+/* The names that were given to the columns if the file is a table with no header, with commas
+ * between; otherwise NULL. It takes NULL. The caller frees the result. */
+char *dataset_guessed_names(const Dataset *leader);
+
 /* Fills in all of `example` except its key. It then points into the token file or into `storage`,
  * which must be aligned as by malloc. Masks and corrupted spans depend on the seed, `index` and,
  * for the training split only, `epoch`. */

@@ -67,3 +67,5 @@ int64_t tokenizer_encode_truncated(const Tokenizer *tokenizer, const char *text,
 
 /* The text of `ids`, leaving out special tokens and unknown ids. The caller frees it. */
 char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count);
+/* The same for one token, which may be a special one. */
+char *tokenizer_decode_token(const Tokenizer *tokenizer, int32_t id);

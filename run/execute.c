@@ -7,11 +7,14 @@
 #include "base/log.h"
 #include "base/system/machine.h"
 #include "run/distributed.h"
+#include "run/output/description.h"
 #include "run/output/guard.h"
+#include "run/output/listing.h"
 #include "run/saving/earlier_reading.h"
 #include "run/saving/model_io.h"
 #include "run/saving/saver.h"
 #include "run/training.h"
+#include "tasks/registry.h"
 #include "training/evaluate.h"
 
 static bool plan_to_fit(Run *run, const Resume *resume, Error *error) {
@@ -74,7 +77,10 @@ static void announce(const Run *run) {
     log_note("%s with %s parameters, in %s on %s", family_name(model->architecture.family),
              format_count(model_parameters(model)).text, dtype_name(model->type),
              run->device->name);
-    report_planned(&run->planner);
+    const Config *config = &run->config;
+    if ((config->reports.memory_breakdown && config->logging.unit != EVERY_NEVER) ||
+        planner_is_tight(&run->planner))
+        report_planned(&run->planner);
     if (!plan_trains(plan))
         return;
     if (plan->memory.optimizer_place != PLACE_DEVICE && plan->memory.ratio < 1)
@@ -183,7 +189,24 @@ static bool finish(Run *run, Error *error) {
         report_json(&run->planner, &run->measured, draft.stream);
     return opened && draft_commit(&draft, error) &&
            results_save(&all, run->output_dir, "all", error) &&
-           monitors_finish(run->monitors, run->best_is_loaded ? run->best.step : 0, error);
+           monitors_finish(run->monitors, run->best_is_loaded ? run->best.step : 0, error) &&
+           (!run->config.do_train || !run->config.save_model || description_write(run, error));
+}
+
+/* A task that makes up its own examples is scored on those, so the rows as they stand are predicted
+ * in a second pass. That needs the same head, and text. */
+static bool predict_rows(Run *run, Error *error) {
+    const Task *task = run->task->predicts_as;
+    const Dataset *test = run->datasets[SPLIT_TEST];
+    if (!task || task_has(task, FEATURE_GENERATION) || !dataset_is_from_text(test))
+        return true;
+    DataSpec spec = run->spec;
+    task_apply(task, &spec);
+    Dataset *rows = dataset_open(&spec, SPLIT_TEST, test, error);
+    const bool ok = rows && evaluation_run(run->trainer.engine, &run->planner.chosen, rows,
+                                           "predict", run->output_dir, &(Results){0}, error);
+    dataset_close(rows);
+    return ok;
 }
 
 static bool train_and_evaluate(Run *run, const Resume *resume, Error *error) {
@@ -198,7 +221,7 @@ static bool train_and_evaluate(Run *run, const Resume *resume, Error *error) {
     return !config->do_predict ||
            (evaluation_run(run->trainer.engine, &run->planner.chosen, run->datasets[SPLIT_TEST],
                            "predict", run->output_dir, &results, error) &&
-            run_keep_results(run, &results, "predict", error));
+            run_keep_results(run, &results, "predict", error) && predict_rows(run, error));
 }
 
 bool run_execute(Run *run, Error *error) {
@@ -211,5 +234,10 @@ bool run_execute(Run *run, Error *error) {
     /* The engine's threads report their times to the monitors, so the engine goes first. */
     engine_free(run->trainer.engine);
     run->trainer.engine = NULL;
-    return monitors_close(run->monitors, ok ? error : &(Error){0}) && ok;
+    ok = monitors_close(run->monitors, ok ? error : &(Error){0}) && ok;
+    if (ok && run->output_dir) {
+        (void)fflush(stdout); /* so that the results come first; main() reports a failure */
+        output_list_written(run);
+    }
+    return ok;
 }

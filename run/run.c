@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "config/writer.h"
 #include "run/generation.h"
 #include "run/tokenizer.h"
 #include "tasks/infer.h"
@@ -45,9 +46,12 @@ static bool settle_task(Run *run, Error *error) {
         config->task ? task_find(config->task, spec->encoder_decoder) : infer_task(run, error);
     if (!run->task || (run->folder && !task_check_model(run->task, run->folder, error)))
         return false;
+    if (spec->ignores_answers)
+        run->task = task_for_prediction(run->task);
     config_for_task(config, &run->task->data);
     spec->options = config->data;
     spec->evaluates = config->do_eval;
+    spec->predicts = config->do_predict;
     task_apply(run->task, spec);
     if (run->folder && run->task->take_defaults)
         run->task->take_defaults(run->folder, &spec->options);
@@ -66,10 +70,19 @@ static bool settle_generation(Run *run, Error *error) {
     return true;
 }
 
-bool run_open(Run *run, Error *error) {
+static void abbreviate_hub_path(const Config *config, const char *const *field, const char *path) {
+    const char *name = path ? config_given_text(config, field) : NULL;
+    if (name)
+        log_abbreviate(path, name);
+}
+
+bool run_open_model(Run *run, Error *error) {
     Config *config = &run->config;
     if (!hub_names_resolve(config, run->inputs, &run->paths, error))
         return false;
+    abbreviate_hub_path(config, &config->model_name_or_path, run->paths.model);
+    abbreviate_hub_path(config, &config->config_name, run->paths.config);
+    abbreviate_hub_path(config, &config->tokenizer_name, run->paths.tokenizer);
     run->spec = (DataSpec){
         .seed = (uint64_t)config->seed, .split_seed = (uint64_t)config->data_seed, .type_count = 2};
     if (config->model_name_or_path || config->config_name) {
@@ -85,7 +98,15 @@ bool run_open(Run *run, Error *error) {
         run->spec.label_names = run->folder->labels;
         run->spec.label_count = run->folder->labels ? run->folder->label_count : 0;
     }
+    return true;
+}
+
+bool run_open_task(Run *run, Error *error) {
     return settle_task(run, error) && settle_generation(run, error);
+}
+
+bool run_open(Run *run, Error *error) {
+    return run_open_model(run, error) && run_open_task(run, error);
 }
 
 bool run_open_command(Run *run, ConfigCommand command, int argc, char *const *argv, Error *error) {

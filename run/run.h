@@ -74,6 +74,10 @@ MUST_CHECK bool run_open_command(Run *run, ConfigCommand command, int argc, char
 /* Fetches what the config names on the hub, reads the model's config.json and settles the task. */
 MUST_CHECK bool run_open(Run *run, Error *error);
 
+/* The two halves of run_open, for a caller that chooses the task by the model. */
+MUST_CHECK bool run_open_model(Run *run, Error *error);
+MUST_CHECK bool run_open_task(Run *run, Error *error);
+
 /* Opens the device that the config asks for. `device_kind` is set even if that fails. */
 MUST_CHECK bool run_open_device(Run *run, Error *error);
 

@@ -9,7 +9,7 @@
 #include "data/samples/own_ids.h"
 #include "tasks/registry.h"
 
-static const Task *likeliest_task(const TaskClues *clues, bool encoder_decoder) {
+const Task *task_from_clues(const TaskClues *clues, bool encoder_decoder) {
     const Task *likeliest = NULL;
     Evidence strongest = EVIDENCE_NONE;
     for (const Task *const *task = TASKS; *task; task++) {
@@ -74,7 +74,7 @@ static const Task *task_of_table(const DataOptions *given, const ModelFolder *mo
                                  .model = model,
                                  .holds_ids = holds_own_ids(&table.header.row),
                                  .split = split};
-        task = likeliest_task(&clues, encoder_decoder);
+        task = task_from_clues(&clues, encoder_decoder);
         const bool is_plain_text = table.row.fields == &table.object;
         if (task && task->data.noise && is_plain_text && split != SPLIT_TEST)
             warn_of_hidden_labels(table.path, &options);

@@ -10,6 +10,9 @@ const Task *task_from_data(const DataOptions *options, bool encoder_decoder, Err
 /* The same, but the model decides between tasks that read the same columns. It may be NULL. */
 const Task *task_from_data_for(const DataOptions *options, const ModelFolder *model, Error *error);
 
+/* The same for a file that is open. Returns NULL if nothing points to any task. */
+const Task *task_from_clues(const TaskClues *clues, bool encoder_decoder);
+
 /* Goes by the name of the model's Hugging Face class, which may be NULL. Returns NULL if the name
  * suggests no task. */
 const Task *task_from_model(const char *class_name, bool encoder_decoder);

@@ -104,3 +104,15 @@ bool predictions_write_lines(const Predictions *predictions, const PredictionFil
     }
     return draft_commit(&draft, error);
 }
+
+bool is_prediction_field(const char *const *fields, const char *name) {
+    while (*fields && strcmp(*fields, name) != 0)
+        fields++;
+    return *fields;
+}
+
+bool is_spreadsheet_formula(Slice cell) {
+    cell = slice_trim(cell);
+    return cell.length > 1 && slice_skip(cell, "=+-@").length < cell.length &&
+           !slice_to_number(cell, &(double){0});
+}

@@ -59,3 +59,9 @@ PutMemberFn prediction_put_text;
 /* Writes the text with a space in place of each character that some reader would end a line at, and
  * of each other control character. */
 PutLineFn prediction_put_line;
+
+/* Whether `name` is among a Scoring's `fields`. */
+bool is_prediction_field(const char *const *fields, const char *name);
+
+/* Whether a spreadsheet would run the cell as a formula. An apostrophe before it prevents that. */
+bool is_spreadsheet_formula(Slice cell);

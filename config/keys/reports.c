@@ -72,7 +72,7 @@ const ConfigKey reports_keys[] = {
         "time each phase of a step (false)"),
     SET("activation_checkpointing.profile", reports.profile_recompute, FREE, TRAIN, NULL),
     SET("memory_breakdown", reports.memory_breakdown, FREE, TRAIN,
-        "print the memory in use with each progress line (false)", WHEN(logs_progress)),
+        "print the memory table, and the memory in use with each progress line (false)", WHEN(logs_progress)),
     SET("flops_profiler flops_profiler.enabled", reports.flops.enabled, FREE, TRAIN,
         "print the operations and speed of one step (false)"),
     SET("flops_profiler.profile_step", reports.flops.step, FREE, TRAIN,

@@ -18,6 +18,7 @@ enum {
     SWEEP = USED_IN_SWEEP,
     TOKENIZE = USED_IN_TOKENIZE,
     SEARCH = USED_IN_SEARCH,
+    PREDICT = USED_IN_PREDICT,
     RUN = TRAIN | EVAL,
     ALL = RUN | PLAN | SWEEP | TOKENIZE,
 };
@@ -45,6 +46,7 @@ enum {
 #define WHEN(...) .conditions = {__VA_ARGS__}
 #define FOR_TASKS(feature) .task_feature = FEATURE_##feature
 #define YIELDS_TO(...) .yields_to = {__VA_ARGS__}
+#define REMEMBERED .remembered = true
 #define FOR_TEXT .reads_text = true
 #define THROUGH(name) .through = name
 /* clang-format on */

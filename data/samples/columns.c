@@ -258,18 +258,18 @@ static void take_settled(const ColumnSearch *search, const ColumnsRead *settled)
 /* A split may call its columns by other names than the first split did, but a model that learned
  * from pairs must be given pairs. */
 static bool check_against_settled(const ColumnSearch *search, const ColumnsRead *settled,
-                                  Tally *tally, Error *error) {
+                                  const char *origin, Tally *tally, Error *error) {
     const Columns *columns = search->columns;
     if (!settled->first || !columns->first || search->table->plain.reader)
         return !settled->second || !search->table->plain.reader ||
                table_reject(search->table, error,
-                            "the run's first file has two texts in each row, but this one is plain "
+                            "%s has two texts in each row, but this one is plain "
                             "text; give it the columns \"%s\" and \"%s\"",
-                            settled->first, settled->second);
+                            origin, settled->first, settled->second);
     if (!settled->second != !columns->second) {
         char *listed = columns_describe(search->table);
         table_reject(search->table, error,
-                     "the run's first file is read from \"%s\"%s%s%s, and this one must be too; %s",
+                     "%s is read from \"%s\"%s%s%s, and this one must be too; %s", origin,
                      settled->first, settled->second ? " and \"" : " alone",
                      settled->second ? settled->second : "", settled->second ? "\"" : "", listed);
         free(listed);
@@ -280,10 +280,10 @@ static bool check_against_settled(const ColumnSearch *search, const ColumnsRead 
                                     {columns->first, settled->first}};
     for (int i = 0; i < COUNT_OF(pairs); i++)
         if (pairs[i][0] && pairs[i][1] && !same_name(slice_of(pairs[i][0]), pairs[i][1]))
-            (void)snprintf(
-                tally->columns, sizeof tally->columns,
-                "\"%.*s\" is read in the place of \"%.*s\", which the run's first file has",
-                SLICE_ARG(slice_of(pairs[i][0])), SLICE_ARG(slice_of(pairs[i][1])));
+            (void)snprintf(tally->columns, sizeof tally->columns,
+                           "\"%.*s\" is read in the place of \"%.*s\", which %s has",
+                           SLICE_ARG(slice_of(pairs[i][0])), SLICE_ARG(slice_of(pairs[i][1])),
+                           origin);
     return true;
 }
 
@@ -381,7 +381,9 @@ bool columns_find(const Table *table, const DataSpec *spec, Split split, Columns
         note_doubts(&search, tally);
     if (split == SPLIT_TEST && rules->tests_single_texts)
         return true;
-    return check_against_settled(&search, &spec->settled_columns, tally, error);
+    const char *origin =
+        spec->ignores_answers ? "the model's training file" : "the run's first file";
+    return check_against_settled(&search, &spec->settled_columns, origin, tally, error);
 }
 
 void columns_free(Columns *columns) {

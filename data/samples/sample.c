@@ -160,7 +160,8 @@ static bool read_texts_and_answer(SampleReader *reader, Sample *sample, Error *e
     return read_first_text(reader, &sample->first, error) &&
            (!columns->second ||
             samples_read_text(reader, columns->second, &sample->second, error)) &&
-           (!columns->answer || reader->spec->task->read_answer(reader, sample, error));
+           (!columns->answer || reader->spec->ignores_answers ||
+            reader->spec->task->read_answer(reader, sample, error));
 }
 
 static bool read_sample(SampleReader *reader, Sample *sample, Error *error) {

@@ -122,3 +122,10 @@ char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t c
     arrfree(pieces);
     return result;
 }
+
+char *tokenizer_decode_token(const Tokenizer *tokenizer, int32_t id) {
+    const Slice piece = pieces_text(&tokenizer->pieces, id);
+    return piece.length && tokenizer_is_special(tokenizer, id)
+               ? xstrndup(piece.bytes, piece.length)
+               : tokenizer_decode(tokenizer, &id, 1);
+}

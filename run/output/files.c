@@ -6,6 +6,7 @@
 const OutputFile OUTPUT_FILES[] = {
     {"model.safetensors", OUTPUT_MODEL},
     {"config.json", OUTPUT_MODEL},
+    {"task_config.json", OUTPUT_MODEL},
     {"tokenizer.json", OUTPUT_TOKENIZER},
     {"tokenizer_config.json", OUTPUT_TOKENIZER},
     {"generation_config.json", OUTPUT_GENERATION},

@@ -29,3 +29,8 @@ typedef struct {
 extern const OutputFile OUTPUT_FILES[];
 
 bool is_output_file_name(const char *name);
+
+/* These are not in the table, because run/output/description.h has a stricter rule for them. */
+#define RUN_CONFIG_FILE "run_config.json"
+#define MODEL_CARD_FILE "README.md"
+#define DESCRIPTION_RECORD_FILE ".ballast-written.json"

@@ -14,7 +14,7 @@
 #include "data/files/source.h"
 #include "offload/state_file.h"
 #include "run/fingerprint.h"
-#include "run/output/files.h"
+#include "run/output/description.h"
 #include "run/saving/saver.h"
 
 /* ---- The run's inputs ---- */
@@ -68,8 +68,7 @@ void output_protect_inputs(Run *run) {
 
 /* ---- Checks ---- */
 
-/* The kinds of file that the run writes or removes. */
-static unsigned kinds_replaced(const Run *run) {
+unsigned output_kinds_replaced(const Run *run) {
     const Config *config = &run->config;
     if (!config->do_train)
         return OUTPUT_LOG | OUTPUT_SUMMARY | (config->do_eval ? OUTPUT_EVALUATION : 0) |
@@ -82,7 +81,7 @@ static unsigned kinds_replaced(const Run *run) {
 /* The run's disk tier and caches may lie in output_dir, and are made before it begins there. */
 static bool is_working_file(const Config *config, const char *name) {
     if (strcmp(name, FOLDER_LOCK_NAME) == 0 || strcmp(name, RUN_RECORD_NAME) == 0 ||
-        draft_has_name(name))
+        strcmp(name, DESCRIPTION_RECORD_FILE) == 0 || draft_has_name(name))
         return true;
     const char *folder = output_dir(config);
     const struct {
@@ -152,7 +151,7 @@ bool output_check_paths(Run *run, Error *error) {
     if (!output_dir_open(&run->output, config, false, error) || !check_empty(config, error))
         return false;
     output_protect_inputs(run);
-    const unsigned kinds = kinds_replaced(run);
+    const unsigned kinds = output_kinds_replaced(run);
     for (const OutputFile *file = OUTPUT_FILES; file->name; file++)
         if ((file->kind & kinds) &&
             !output_dir_check_file(&run->output, path_in(output_dir(config), file->name).text,
@@ -186,7 +185,7 @@ static bool repeats_recorded_run(const Run *run) {
 static bool check_no_other_run(const Run *run, const Resume *resume, const CheckpointDir *directory,
                                Error *error) {
     const char *folder = output_dir(&run->config);
-    const unsigned kinds = kinds_replaced(run) & ~(unsigned)OUTPUT_LOG;
+    const unsigned kinds = output_kinds_replaced(run) & ~(unsigned)OUTPUT_LOG;
     const OutputFile *file = OUTPUT_FILES;
     while (file->name && !((file->kind & kinds) && path_is_taken(path_in(folder, file->name).text)))
         file++;
@@ -322,7 +321,7 @@ bool output_remove_stale(const Run *run, const Resume *resume, Error *error) {
     /* A model and its log are replaced in one rename each, and so is the summary of a run that does
      * not train, which starts from the earlier one. */
     const unsigned kept = OUTPUT_LOG | OUTPUT_MODEL | (run->config.do_train ? 0 : OUTPUT_SUMMARY);
-    const unsigned kinds = kinds_replaced(run) & ~kept;
+    const unsigned kinds = output_kinds_replaced(run) & ~kept;
     for (const OutputFile *file = OUTPUT_FILES; file->name; file++) {
         const Path path = path_in(output_dir(&run->config), file->name);
         struct stat status;
@@ -335,5 +334,5 @@ bool output_remove_stale(const Run *run, const Resume *resume, Error *error) {
         if (unlink(path.text) != 0)
             return system_error(error, "%s: cannot remove: %s", path.text, strerror(errno));
     }
-    return true;
+    return !run->config.do_train || !run->config.save_model || description_remove(run, error);
 }

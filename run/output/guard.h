@@ -1,10 +1,12 @@
 /* What a run may replace in its output_dir. There is one rule. A run replaces a file only if the
  * file has one of the names in run/output/files.h, is not one of its own inputs, and either was
- * written for this same run or is given up by overwrite_output_dir.
+ * written for this same run or is given up by overwrite_output_dir. The two files of
+ * run/output/description.h have a stricter rule of their own.
  *
  * Only rank 0 calls these, in the order in which they stand here. */
 #pragma once
 
+#include "run/output/files.h"
 #include "run/run.h"
 #include "run/saving/resume.h"
 
@@ -29,3 +31,6 @@ MUST_CHECK bool output_remove_stale(const Run *run, const Resume *resume, Error 
 
 /* Whether the run's tokenizer was read from output_dir, and so must not be written there. */
 bool output_has_tokenizer(const Run *run);
+
+/* The kinds of file that the run writes or removes: a sum of OutputKind. */
+unsigned output_kinds_replaced(const Run *run);

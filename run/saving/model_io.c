@@ -6,6 +6,7 @@
 #include "base/system/threads.h"
 #include "model/hf/sentence_writer.h"
 #include "model/hf/writer.h"
+#include "run/saving/task_config.h"
 
 enum { BLOCK_VALUES = 32768 }; /* elements that one thread reads at a time */
 
@@ -229,5 +230,6 @@ bool model_save(ArraySource source, const Run *run, const Tokenizer *tokenizer, 
     }
     return !folder || (writer && model_writer_commit(writer, error) &&
                        sentence_modules_save(folder, run->model, run->folder->modules, error) &&
+                       task_config_save(run, folder, error) &&
                        (!tokenizer || tokenizer_save(tokenizer, folder, error)));
 }

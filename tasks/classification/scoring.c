@@ -103,12 +103,7 @@ void classification_put_fields(JsonWriter *out, const Dataset *dataset,
 
 /* Whether a spreadsheet would take `cell` for a formula, or a reader for the start of a quote. */
 static bool needs_apostrophe(Slice cell) {
-    double number;
-    cell = slice_trim(cell);
-    if (cell.length == 0 || slice_to_number(cell, &number))
-        return false;
-    return cell.bytes[0] == '"' ||
-           (cell.length > 1 && slice_skip(cell, "=+-@").length < cell.length);
+    return is_spreadsheet_formula(cell) || slice_starts_with(slice_trim(cell), SLICE("\""));
 }
 
 static void put_line(FILE *stream, const Dataset *dataset, const Prediction *prediction) {

@@ -109,7 +109,7 @@ static void put_fields(JsonWriter *out, const Dataset *dataset, const Prediction
     for (int64_t first = 0; first < arrlen(guesses); first += each) {
         json_begin_array(out, NULL);
         for (const Guess *guess = guesses + first; guess < guesses + first + each; guess++) {
-            char *text = tokenizer_decode(dataset->spec.tokenizer, &guess->id, 1);
+            char *text = tokenizer_decode_token(dataset->spec.tokenizer, guess->id);
             json_begin_object(out, NULL);
             json_put_int(out, "token", guess->id);
             json_put_string(out, "token_str", text);

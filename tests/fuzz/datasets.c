@@ -156,7 +156,7 @@ static void score(Scorer *scorer, const Dataset *dataset, const Example *example
     /* Each task reads the fields that its kind of output has. */
     const bool generates = dataset->spec.task->features & FEATURE_GENERATION;
     scorer_add(scorer, &(ExampleOutput){logits, 2, generates ? example->ids : example->targets,
-                                        example->length});
+                                        .count = example->length});
     free(logits);
 }
 

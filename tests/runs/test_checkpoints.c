@@ -46,7 +46,7 @@ TEST(a_checkpoint_is_a_model_folder) {
     const char *run = test_format("%s --max_steps 4", micro_bert());
     TRAIN_OK("%s --output_dir out --save_steps 2 --save_only_model", run);
     CHECK_TEXT(names_in("out/checkpoint-2", ""),
-               "config.json log.jsonl model.safetensors state.json");
+               "config.json log.jsonl model.safetensors state.json task_config.json");
     TRAIN_OK("%s --output_dir copy --model_name_or_path out/checkpoint-2 --learning_rate 0", run);
     CHECK_SAID("the learning rate was 0 at every update");
     CHECK(same_files("copy/model.safetensors", "out/checkpoint-2/model.safetensors"));

@@ -107,6 +107,7 @@ static const Probe PROBES[] = {
     {"mlm_probability", NULL, MLM},
     {"mean_noise_span_length", "1", T5 MLM " --task span_corruption --mlm_probability 0.4"},
     {"line_by_line", NULL, MLM},
+    {"top_k", NULL, MLM " --test_file masks.txt --do_predict"},
     {"validation_split_percentage", "50", MLM " --validation_file null"},
     {"column_names", "text,label", "--train_file bare.csv --validation_file bare.csv"},
     {"train_batch_size", "128", ""},
@@ -258,6 +259,7 @@ static void write_inputs(void) {
     test_write("lists.jsonl",
                test_format("{\"source\": \"who\", \"target\": [\"cat\", \"dog\"]}\n%s", pairs));
     test_write("text.txt", text);
+    test_write("masks.txt", "the [MASK] runs\n");
     test_write("base.json",
                "{config_name: bert, train_file: rows.csv, validation_file: rows.csv\n"
                "output_dir: out, device: cpu, max_steps: 3, max_seq_length: 16\n"

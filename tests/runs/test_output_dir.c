@@ -44,7 +44,10 @@ TEST(every_output_file_is_in_the_table) {
     char **names = split_arguments(names_in("out", ""), &count);
     CHECK(count > 10);
     for (int i = 0; i < count; i++)
-        if (!is_output_file_name(names[i]) && strcmp(names[i], RUN_RECORD_NAME) != 0)
+        if (!is_output_file_name(names[i]) &&
+            !strstr(RUN_RECORD_NAME " " DESCRIPTION_RECORD_FILE " " MODEL_CARD_FILE
+                                    " " RUN_CONFIG_FILE,
+                    names[i]))
             FAIL("%s is not in OUTPUT_FILES", names[i]);
 }
 

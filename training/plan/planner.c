@@ -134,6 +134,19 @@ bool planner_open(Planner *planner, const PlanRequest *request, Error *error) {
     return true;
 }
 
+bool planner_is_tight(const Planner *planner) {
+    /* A plan is roomy if it would still fit with a quarter more of everything. */
+    const Plan *const plans[] = {&planner->asked, &planner->chosen};
+    for (int i = 0; i < COUNT_OF(plans); i++) {
+        Footprint larger = planner_measure(planner, plans[i]);
+        for (Place place = 0; place < PLACE_COUNT; place++)
+            larger.bytes[place][MEMORY_BUFFERS] += footprint_total(&larger, place) / 4;
+        if (!planner_fits(planner, &larger))
+            return true;
+    }
+    return false;
+}
+
 void planner_close(Planner *planner) {
     probe_free(planner->probe);
     partition_free(planner->partition);

@@ -53,6 +53,9 @@ Footprint planner_measure(const Planner *planner, const Plan *plan);
 
 bool planner_fits(const Planner *planner, const Footprint *footprint);
 
+/* Whether the chosen plan takes most of some limit, or the one that was asked for would. */
+bool planner_is_tight(const Planner *planner);
+
 /* Drops host checkpoints where their two slots would take more of the device than they free. */
 void planner_drop_useless(const Planner *planner, Plan *plan);
 
