@@ -39,12 +39,13 @@ SOURCES += $(filter-out %/absent.c,$(call files,backend/cuda,*.c) $(call files,b
 CUDNN ?= $(shell $(CC) -isystem $(CUDA_HOME)/include -include cudnn_graph.h -E - </dev/null \
                  >/dev/null 2>&1 && echo 1)
 NVCCFLAGS ?= -O3 -lineinfo
+PTX_ARCH ?= $(lastword $(ARCHS))
 # Hopper's own instructions need sm_90a. The newest GPU's plain PTX goes in too, for the driver to
 # compile on a later one.
 ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
                 -Xcompiler -Wall,-fno-exceptions,-fno-threadsafe-statics -Xfatbin -compress-all \
                 $(foreach a,$(ARCHS:90=90a),-gencode arch=compute_$a,code=sm_$a) \
-                -gencode arch=compute_$(lastword $(ARCHS)),code=compute_$(lastword $(ARCHS))
+                $(foreach a,$(PTX_ARCH),-gencode arch=compute_$a,code=compute_$a)
 # Ada runs Ampere's code, but only code of its own converts to FP8 in one instruction.
 $(BUILD)/backend/cuda/quantize.cu.o: ALL_NVCCFLAGS += \
     $(if $(filter 89,$(ARCHS)),,$(if $(filter 80 86,$(ARCHS)),-gencode arch=compute_89$(COMMA)code=sm_89))
@@ -114,9 +115,8 @@ test-gpu-profiles: ## test-gpu with the code paths of a T4, an A100, an RTX 3060
 
 # The kernels' source differs only between these three, and leaving out the optimizer, as nvcc can
 # from 12.9 on, halves the time again.
-ALL_GPUS := -gencode arch=compute_75,code=sm_75 -gencode 'arch=compute_80,code=[sm_80,sm_86,sm_89]' \
-            -gencode 'arch=compute_100,code=[sm_100,sm_120]' --Ofast-compile=max
-test-gpu-builds: ## that the kernels compile for sm_75 to sm_120, besides Hopper
+ALL_GPUS := $(foreach a,75 80 120,-gencode arch=compute_$a,code=sm_$a) --Ofast-compile=max
+test-gpu-builds: ## that the kernels compile for Turing, Ampere and Blackwell
 	@if $(or $(NVCC),false) --help | grep -q -e --Ofast-compile; then \
 	    $(MAKE) $(patsubst %,$(BUILD)/%.fatbin,$(call files,backend/cuda,*.cu)); \
 	else echo 'skipped: this needs nvcc 12.9 or later'; echo '0 passed, 0 failed, 1 skipped'; fi
@@ -129,9 +129,9 @@ ADDRESSED := runs/test_same_bits:layer_major runs/test_key_effects:in_evaluation
 test-addresses: ## nearly all of `make test`, under AddressSanitizer and UBSan
 	@$(MAKE) test SANITIZE=address TESTS='$(addprefix build/address/tests/,$(ADDRESSED))'
 
-# ThreadSanitizer makes a run ten times slower, so one model tries every placement. The other two
+# ThreadSanitizer makes a run ten times slower, so one model tries every placement. The other
 # tests reach T5, bf16 and fp32.
-THREADED := $(addprefix runs/test_same_bits:,bert_in_fp16 each_optimizer delayed) \
+THREADED := $(addprefix runs/test_same_bits:,among_threads bert_in_fp16 each_optimizer delayed) \
             unit/test_base unit/backend/test_cpu_device
 test-threads: ## the pipelines of threads, under ThreadSanitizer
 	@$(MAKE) test SANITIZE=thread TESTS='$(addprefix build/thread/tests/,$(THREADED))'
@@ -207,6 +207,9 @@ $(BUILD)/%.cu.fatbin: %.cu
 	$(call say,NVCC,$<)$(NVCC) -std=c++17 -I. -Werror all-warnings $(ALL_GPUS) -MMD -MP -MF $@.d \
 	    -fatbin -o $@ $<
 
+# These tests only start runs and read their files, which takes less time than optimizing them.
+$(BUILD)/tests/runs/%.c.o: ALL_CFLAGS += -O0
+
 # stb_ds hashes by shifting into the sign bit, and keeps strings past the end of a short array.
 $(BUILD)/base/containers.c.o: ALL_CFLAGS += -fno-sanitize=shift,bounds
 
@@ -216,7 +219,7 @@ $(BUILD)/sources.stamp: FORCE
 # Every CUDA file waits for this, so a toolkit that does not suit is named before nvcc fails.
 $(BUILD)/gpus.stamp: FORCE
 	@$(TOOLKIT) check '$(NVCC)' $(ARCHS)
-	$(call stamp,$(CUDA_HOME) $(ARCHS:90=90a))
+	$(call stamp,$(CUDA_HOME) $(ARCHS:90=90a)$(if $(PTX_ARCH),, without PTX))
 
 # The first build of a tree installs any library that is missing, as does the first after the list
 # of them has changed.

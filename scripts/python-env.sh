@@ -6,6 +6,8 @@ set -euo pipefail
 requirements=$1
 key=$({ python3 --version && cat "$requirements"; } | sha256sum | cut -c 1-12)
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/ballast/python-$key
+mkdir -p "$(dirname "$folder")"
+exec 9>"$folder.lock" && flock 9 # a second caller waits for the first to install
 if [[ ! -e $folder/ready ]]; then
     echo "Installing the packages of $requirements into $folder" >&2
     python3 -m venv --clear "$folder" >&2
