@@ -12,8 +12,9 @@
 #include "hub/repository.h"
 
 /* Each list ends in NULL, and has the best choice first. */
-static const char *const VOCABULARIES[] = {"tokenizer.json",          "vocab.txt",  "spiece.model",
-                                           "sentencepiece.bpe.model", "vocab.json", NULL};
+static const char *const VOCABULARIES[] = {
+    "tokenizer.json", "vocab.txt", "spiece.model", "sentencepiece.bpe.model", "vocab.json",
+    "spm.model",      NULL};
 static const char *const WEIGHTS[] = {"model.safetensors", "model.safetensors.index.json",
                                       "pytorch_model.bin", "pytorch_model.bin.index.json", NULL};
 static const char *const MODULE_LIST[] = {"modules.json", NULL};

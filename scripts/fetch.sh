@@ -7,7 +7,8 @@ readonly HUB=${HF_ENDPOINT:-https://huggingface.co}
 readonly SQUAD=${BALLAST_SQUAD_URL:-https://rajpurkar.github.io/SQuAD-explorer/dataset}
 readonly NAME='[A-Za-z0-9_][A-Za-z0-9._-]*'
 readonly TOKENIZER_FILES=(tokenizer.json tokenizer_config.json special_tokens_map.json
-    added_tokens.json vocab.txt vocab.json merges.txt spiece.model sentencepiece.bpe.model)
+    added_tokens.json vocab.txt vocab.json merges.txt spiece.model sentencepiece.bpe.model
+    spm.model)
 
 partial=
 trap 'rm -f "$partial"' EXIT

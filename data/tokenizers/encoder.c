@@ -36,6 +36,13 @@ void encoder_put_code(TextEncoder *encoder, int32_t code, size_t origin) {
     encoder_put(encoder, (Slice){bytes, width}, origin);
 }
 
+void encoder_put_lowercase(TextEncoder *encoder, int32_t code, size_t origin) {
+    enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307 };
+    encoder_put_code(encoder, utf8proc_tolower(code), origin);
+    if (code == DOTTED_CAPITAL_I) /* its lower case is two characters */
+        encoder_put_code(encoder, DOT_ABOVE, origin);
+}
+
 void encoder_copy(TextEncoder *encoder, size_t begin, size_t end) {
     encoder_reserve(encoder, end - begin);
     memcpy(encoder->text + encoder->length, encoder->source + begin, end - begin);

@@ -35,6 +35,7 @@ void encoder_reserve(TextEncoder *encoder, size_t more);
 /* These append what the character at `origin` of the source turns into. */
 void encoder_put(TextEncoder *encoder, Slice text, size_t origin);
 void encoder_put_code(TextEncoder *encoder, int32_t code, size_t origin);
+void encoder_put_lowercase(TextEncoder *encoder, int32_t code, size_t origin);
 
 /* Appends part of the source as it is. */
 void encoder_copy(TextEncoder *encoder, size_t begin, size_t end);

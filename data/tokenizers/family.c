@@ -61,6 +61,18 @@ const TokenizerFamily CAMEMBERT_TOKENIZER = {
     .extras = {"<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"},
 };
 
+const TokenizerFamily DEBERTA_TOKENIZER = {
+    .class_name = "DebertaV2Tokenizer",
+    .algorithm = &UNIGRAM,
+    .options = {.prefix_space = true},
+    .roles = {"[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
+    .opener = ROLE_CLS,
+    .closer = ROLE_SEP,
+    .separators = 1,
+    .second_type = 1,
+    .adds_mask = true,
+};
+
 const TokenizerFamily ROBERTA_TOKENIZER = {
     .class_name = "RobertaTokenizer",
     .algorithm = &BYTE_BPE,

@@ -70,6 +70,8 @@ static uint64_t fingerprint_of(const Tokenizer *tokenizer) {
     const SpaceRules *spaces = &tokenizer->unigram.spaces;
     if (spaces->keep || spaces->prefix_only_first)
         mix_bytes(&hash, spaces, sizeof *spaces);
+    if (has_unigram_steps(tokenizer->unigram.steps))
+        mix_bytes(&hash, &tokenizer->unigram.steps, sizeof(UnigramSteps));
     if (tokenizer->bpe.nfc)
         mix_text(&hash, "NFC");
     return random_mix(hash);

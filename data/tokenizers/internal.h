@@ -51,6 +51,22 @@ typedef struct {
     bool prefix_only_first;                 /* only the start of the text gets a prefix space */
 } SpaceRules;
 
+/* What DeBERTa's class does to a text before those rules, in this order. It has no character map.
+ */
+typedef struct {
+    bool lowercase;
+    bool squeeze; /* a tab, a line break, or a run of any white space becomes one space */
+    bool nfc;
+    bool isolate_punctuation; /* each mark is a word */
+} UnigramSteps;
+
+/* The pattern of `squeeze` in tokenizer.json. */
+#define SQUEEZE_PATTERN "\\s{2,}|[\\n\\r\\t]"
+
+static inline bool has_unigram_steps(UnigramSteps steps) {
+    return steps.lowercase || steps.squeeze || steps.nfc || steps.isolate_punctuation;
+}
+
 enum { MOST_EXTRAS = 3 };
 
 /* The defaults of one of Hugging Face's tokenizer classes. */
@@ -65,10 +81,11 @@ typedef struct {
     /* Whether a role's token takes the spaces beside it, when no file gives more than its text. */
     bool lstrips[ROLES], rstrips[ROLES];
     const char *extras[MOST_EXTRAS]; /* further special tokens, unless the files list their own */
+    bool adds_mask;                  /* its mask token is added to a vocabulary that lacks it */
 } TokenizerFamily;
 
 extern const TokenizerFamily BERT_TOKENIZER, MPNET_TOKENIZER, T5_TOKENIZER, XLMR_TOKENIZER,
-    CAMEMBERT_TOKENIZER, ROBERTA_TOKENIZER, BYT5_TOKENIZER;
+    CAMEMBERT_TOKENIZER, DEBERTA_TOKENIZER, ROBERTA_TOKENIZER, BYT5_TOKENIZER;
 
 /* Values that those classes do not let a config change. */
 #define WORDPIECE_PREFIX "##"
@@ -116,6 +133,7 @@ struct Tokenizer {
         double *scores; /* an stb_ds array, by id */
         double unknown_score;
         Charmap charmap;
+        UnigramSteps steps;
         SpaceRules spaces;
     } unigram;
     struct {

@@ -1,8 +1,9 @@
-/* SentencePiece's tokenizer, for T5 and XLM-R: words end at spaces, and each is cut into the pieces
- * whose scores have the highest sum. */
+/* SentencePiece's tokenizer, for T5, XLM-R and DeBERTa: words end at spaces, and each is cut into
+ * the pieces whose scores have the highest sum. */
 #include <math.h>
 
 #include "data/tokenizers/internal.h"
+#include "data/tokenizers/nfc.h"
 
 /* How far an unknown character scores below the worst piece. */
 #define UNKNOWN_PENALTY 10.0
@@ -50,9 +51,47 @@ static void remove_extra_spaces(const SpaceRules *rules, TextEncoder *encoder) {
     }
 }
 
+static void copy_in_lowercase(TextEncoder *encoder, size_t begin, size_t end) {
+    for (size_t at = begin; at < end;) {
+        const size_t origin = at;
+        encoder_put_lowercase(encoder, utf8_next(encoder->source, &at), origin);
+    }
+}
+
+/* The space that replaces a run comes from the run's last character. */
+static void squeeze_spaces(TextEncoder *encoder) {
+    const size_t end = encoder->length;
+    encoder->length = ENCODER_MARGIN;
+    bool in_run = false;
+    for (size_t at = ENCODER_MARGIN; at < end;) {
+        size_t begin = at;
+        const int32_t code = utf8_next(encoder->text, &at);
+        const bool is_space = unicode_is_space(code), ends_run = in_run && is_space;
+        in_run = is_space && at < end && unicode_is_space(utf8_next(encoder->text, &(size_t){at}));
+        if (in_run)
+            continue;
+        if (ends_run || code == '\n' || code == '\r' || code == '\t') {
+            begin = at - 1;
+            encoder->text[begin] = ' ';
+        }
+        for (; begin < at; begin++) {
+            encoder->text[encoder->length] = encoder->text[begin];
+            encoder->origins[encoder->length++] = encoder->origins[begin];
+        }
+    }
+}
+
 static void normalize(const Tokenizer *tokenizer, TextEncoder *encoder, size_t begin, size_t end) {
     const SpaceRules *rules = &tokenizer->unigram.spaces;
-    charmap_apply(&tokenizer->unigram.charmap, encoder, begin, end);
+    const UnigramSteps *steps = &tokenizer->unigram.steps;
+    if (steps->lowercase)
+        copy_in_lowercase(encoder, begin, end);
+    else
+        charmap_apply(&tokenizer->unigram.charmap, encoder, begin, end);
+    if (steps->squeeze)
+        squeeze_spaces(encoder);
+    if (steps->nfc)
+        nfc_apply(encoder);
     if (rules->keep)
         remove_extra_spaces(rules, encoder);
 }
@@ -148,6 +187,10 @@ static void split(const Tokenizer *tokenizer, TextEncoder *encoder, size_t begin
         if (dropped || code == ' ' || code == WORD_MARK_CODE) {
             emit_word(tokenizer, encoder, word, here);
             word = dropped ? at : here;
+        } else if (tokenizer->unigram.steps.isolate_punctuation && unicode_is_punctuation(code)) {
+            emit_word(tokenizer, encoder, word, here);
+            emit_word(tokenizer, encoder, here, at);
+            word = at;
         }
     }
     emit_word(tokenizer, encoder, word, end);

@@ -5,13 +5,11 @@
 
 #include "data/tokenizers/internal.h"
 
-enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307, MAX_DECOMPOSITION = 4 };
+enum { MAX_DECOMPOSITION = 4 };
 
 static void put_cased(const TokenizerOptions *options, TextEncoder *encoder, int32_t code,
                       size_t origin) {
-    encoder_put_code(encoder, options->lowercase ? utf8proc_tolower(code) : code, origin);
-    if (options->lowercase && code == DOTTED_CAPITAL_I) /* its lower case is two characters */
-        encoder_put_code(encoder, DOT_ABOVE, origin);
+    (options->lowercase ? encoder_put_lowercase : encoder_put_code)(encoder, code, origin);
 }
 
 static void put_unaccented(const TokenizerOptions *options, TextEncoder *encoder, int32_t code,

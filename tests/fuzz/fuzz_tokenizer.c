@@ -34,6 +34,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     end_in_both_forms();
     seed_put_unigram("sentencepiece.bpe.model");
     end_in_both_forms();
+    seed_put_unigram("spm.model");
+    seed_put_text("\n@@tokenizer_config.json\n{`do_lower_case`: true, `split_by_punct`: true, "
+                  "`cls_token`: `[CLS]`, `sep_token`: `[SEP]`}");
+    end_in_both_forms();
     seed_put_bpe();
     end_in_both_forms();
     return 0;

@@ -36,10 +36,13 @@ def make_tokenizer(family):
         learner.train_from_iterator(text, 290, special_tokens=specials, show_progress=False)
         model = json.loads(learner.to_str())["model"]
         return hf.RobertaTokenizer(vocab=model["vocab"], merges=[tuple(m) for m in model["merges"]])
+    pieces = ["▁", *letters, *(f"▁{word[:3]}" for word in WORDS[:14])]
+    scored = [(piece, -2.0 - i / 50) for i, piece in enumerate(pieces)]
+    if family.startswith("deberta"):
+        specials = [(token, 0.0) for token in ["[PAD]", "[CLS]", "[SEP]", "[UNK]"]]
+        return hf.DebertaV2Tokenizer(vocab=[*specials, *scored])
     if family == "xlm-roberta":
-        pieces = ["▁", *letters, *(f"▁{word[:3]}" for word in WORDS[:14])]
         specials = [(token, 0.0) for token in ["<s>", "<pad>", "</s>", "<unk>"]]
-        scored = [(piece, -2.0 - i / 50) for i, piece in enumerate(pieces)]
         return hf.XLMRobertaTokenizer(vocab=[*specials, *scored, ("<mask>", 0.0)])
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]
     tokens += [f"##{letter}" for letter in letters] + [word[:4] for word in WORDS[:14]]

@@ -10,6 +10,7 @@ import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import evaluation, losses, modules
+from tiny_models import DEBERTA_V3
 
 WORDS = [a + b for a in "bcdfghjklm" for b in ["a", "e", "i", "o", "u", "ay", "oo", "ee", "ie"]]
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ":", "query", "text", *WORDS]
@@ -18,6 +19,7 @@ FAMILIES = {
     "bert": SIZES | {"hidden_size": 32},
     "roberta": SIZES | {"hidden_size": 32, "pad_token_id": 0, "max_position_embeddings": 40},
     "electra": SIZES | {"hidden_size": 32, "embedding_size": 16},
+    "deberta-v2": DEBERTA_V3 | SIZES | {"hidden_size": 32, "max_relative_positions": 8},
     "distilbert": {"dim": 32, "hidden_dim": 48, "n_heads": 2, "n_layers": 2},
 }
 PROMPTS = {"query": "query : ", "document": "text : text "}
@@ -28,7 +30,7 @@ def make_model(folder, family="bert", pooling="mean", dense=False, include_promp
     """Saves a tiny model as today's sentence-transformers does, and returns it without dropout."""
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(
-        family, vocab_size=len(TOKENS), initializer_range=0.2, **FAMILIES[family]
+        family, vocab_size=len(TOKENS), **FAMILIES[family] | {"initializer_range": 0.2}
     )
     transformers.AutoModel.from_config(config).save_pretrained(folder / "encoder")
     vocabulary = {token: i for i, token in enumerate(TOKENS)}
@@ -105,6 +107,7 @@ def distance(ours, theirs):
 CASES = {
     "pairs": ("pairs", "multiple_negatives_ranking", {}, {}),
     "triplets-cls": ("triplets", "multiple_negatives_ranking", {"pooling": "cls"}, {}),
+    "deberta": ("pairs", "multiple_negatives_ranking", {"family": "deberta-v2"}, {}),
     "cosent": ("scored", "cosent", {"family": "distilbert"}, {}),
     "cosine": ("scored", "cosine_similarity", {"family": "electra"}, {}),
     "matryoshka-dense-prompts": (

@@ -47,6 +47,7 @@ def as_pairs(queries):
         ("roberta", "micro-batches", "pairs"),
         ("xlm-roberta", "whole", "lists"),
         ("electra", "micro-batches", "pairs"),
+        ("deberta-v2", "micro-batches", "pairs"),
     ],
 )
 def test_reranker_trains_as_pytorch_does(family, split, form, train, measured, tmp_path):

@@ -52,6 +52,7 @@ def align(word_ids, tags, label_all_tokens):
         ("roberta", "ranks", False),
         ("xlm-roberta", "micro-batches", False),
         ("electra", "whole", True),
+        ("deberta-v3", "ranks", False),
     ],
 )
 def test_tagging_trains_as_pytorch_does(family, split, label_all_tokens, train, measured, tmp_path):

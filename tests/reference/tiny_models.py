@@ -31,6 +31,26 @@ T5 = {
 }
 DISTILBERT = {"dim": 64, "hidden_dim": 72, "n_heads": 2, "n_layers": 2, "initializer_range": 0.1}
 GATED = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+# Most sequences reach past the last position bucket of these.
+DEBERTA_V3 = ENCODER | {
+    "relative_attention": True,
+    "pos_att_type": "p2c|c2p",
+    "position_buckets": 8,
+    "max_relative_positions": 16,
+    "norm_rel_ebd": "layer_norm",
+    "share_att_key": True,
+    "position_biased_input": False,
+}
+# v2's convolution, and the other value of each option.
+DEBERTA_V2 = ENCODER | {
+    "relative_attention": True,
+    "pos_att_type": ["c2p", "p2c"],
+    "max_relative_positions": 11,
+    "conv_kernel_size": 3,
+    "conv_act": "gelu",
+    "type_vocab_size": 2,
+    "embedding_size": 24,
+}
 
 FAMILIES = {
     "bert": (hf.BertConfig, ENCODER),
@@ -39,6 +59,8 @@ FAMILIES = {
     "roberta": (hf.RobertaConfig, ENCODER | {"type_vocab_size": 1, "hidden_act": "gelu_new"}),
     "xlm-roberta": (hf.XLMRobertaConfig, ENCODER | {"type_vocab_size": 1, "layer_norm_eps": 1e-5}),
     "electra": (hf.ElectraConfig, ENCODER | {"embedding_size": 24, "hidden_act": "silu"}),
+    "deberta-v3": (hf.DebertaV2Config, DEBERTA_V3),
+    "deberta-v2": (hf.DebertaV2Config, DEBERTA_V2),
     "t5": (hf.T5Config, T5),
     "flan-t5": (hf.T5Config, GATED),
     "mt5": (hf.MT5Config, GATED),
@@ -76,6 +98,9 @@ CASES = [
     Case("bert", "regression"),
     Case("roberta", "regression"),
     Case("bert-relu", "mlm"),
+    *(Case("deberta-v3", head) for head in ["qa", "mlm", "classification"]),
+    Case("deberta-v2", "mlm"),
+    Case("deberta-v2", "regression"),
     *(Case(family, "seq2seq") for family in ["t5", "flan-t5", "mt5"]),
     Case("t5", "span_corruption"),
 ]
@@ -110,7 +135,7 @@ def make_examples(case, count, seed=0):
         example = {"ids": words(length)}
         if index == 0:
             example["ids"][4:6] = [0, 1]
-        if case.family in ("bert", "electra"):
+        if case.family in ("bert", "electra", "deberta-v2"):
             example["types"] = [int(i > length // 3) for i in range(length)]
         if case.head == "qa":
             example["start"], example["end"] = sorted(draw.choices(range(length), k=2))

@@ -22,6 +22,7 @@ static const FormatReader FORMATS[] = {
     [FORMAT_XLMR_SENTENCEPIECE] = {"sentencepiece.bpe.model", "*.model",
                                    tokenizer_read_sentencepiece},
     [FORMAT_VOCAB_JSON] = {"vocab.json", "*vocab.json?(.gz)", tokenizer_read_vocab_json},
+    [FORMAT_DEBERTA_SENTENCEPIECE] = {"spm.model", "spm.model", tokenizer_read_sentencepiece},
 };
 
 static bool matches(const char *pattern, const char *text) {
@@ -175,8 +176,8 @@ Tokenizer *tokenizer_load(const char *path, Error *error) {
     if (!file) {
         input_error(
             error,
-            "%s: %s; give a tokenizer.json, vocab.txt, spiece.model, sentencepiece.bpe.model "
-            "or vocab.json, or a folder that holds one",
+            "%s: %s; give a tokenizer.json, vocab.txt, spiece.model, sentencepiece.bpe.model, "
+            "spm.model or vocab.json, or a folder that holds one",
             path, folder_exists(path) || file_exists(path) ? "no tokenizer" : "not found");
         return NULL;
     }

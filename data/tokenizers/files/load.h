@@ -14,6 +14,7 @@ typedef enum {
     FORMAT_T5_SENTENCEPIECE,
     FORMAT_XLMR_SENTENCEPIECE,
     FORMAT_VOCAB_JSON,
+    FORMAT_DEBERTA_SENTENCEPIECE, /* a file that is given by its own path passes for T5's */
 } TokenizerFormat;
 
 /* tokenizer_load owns all of it. */

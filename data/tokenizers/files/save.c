@@ -116,6 +116,15 @@ static void put_precompiled(JsonWriter *out, const char *key, const Charmap *cha
     arrfree(text);
 }
 
+static void put_replace_by_space(JsonWriter *out, const char *pattern) {
+    begin_part(out, NULL, "Replace");
+    json_begin_object(out, "pattern");
+    json_put_string(out, "Regex", pattern);
+    json_end(out);
+    json_put_string(out, "content", " ");
+    json_end(out);
+}
+
 static void put_unigram_normalizer(JsonWriter *out, const Tokenizer *tokenizer) {
     const SpaceRules *spaces = &tokenizer->unigram.spaces;
     if (!spaces->keep) {
@@ -125,18 +134,18 @@ static void put_unigram_normalizer(JsonWriter *out, const Tokenizer *tokenizer) 
     begin_part(out, "normalizer", "Sequence");
     json_begin_array(out, "normalizers");
     put_precompiled(out, NULL, &tokenizer->unigram.charmap);
+    if (tokenizer->unigram.steps.lowercase)
+        put_empty_part(out, NULL, "Lowercase");
+    if (tokenizer->unigram.steps.squeeze)
+        put_replace_by_space(out, SQUEEZE_PATTERN);
+    if (tokenizer->unigram.steps.nfc)
+        put_empty_part(out, NULL, "NFC");
     begin_part(out, NULL, "Strip");
     json_put_bool(out, "strip_left", spaces->strip_left);
     json_put_bool(out, "strip_right", spaces->strip_right);
     json_end(out);
-    if (spaces->collapse) {
-        begin_part(out, NULL, "Replace");
-        json_begin_object(out, "pattern");
-        json_put_string(out, "Regex", " {2,}");
-        json_end(out);
-        json_put_string(out, "content", " ");
-        json_end(out);
-    }
+    if (spaces->collapse)
+        put_replace_by_space(out, " {2,}");
     json_end(out);
     json_end(out);
 }
@@ -147,6 +156,11 @@ static void put_unigram(JsonWriter *out, const Tokenizer *tokenizer) {
     json_begin_array(out, "pretokenizers");
     if (!tokenizer->unigram.spaces.keep)
         put_empty_part(out, NULL, "WhitespaceSplit");
+    if (tokenizer->unigram.steps.isolate_punctuation) {
+        begin_part(out, NULL, "Punctuation");
+        json_put_string(out, "behavior", "Isolated");
+        json_end(out);
+    }
     put_metaspace(out, NULL, tokenizer);
     json_end(out);
     json_end(out);
@@ -293,8 +307,11 @@ static bool fits_its_class(const Tokenizer *tokenizer) {
         !special_runs_equal(ours->before, usual.before) ||
         !special_runs_equal(ours->between, usual.between) ||
         !special_runs_equal(ours->after, usual.after) ||
-        tokenizer->template_second_type != usual.second_type || spaces->keep ||
-        spaces->prefix_only_first || tokenizer->bpe.nfc)
+        tokenizer->template_second_type != usual.second_type)
+        return false;
+    if (tokenizer->family == &DEBERTA_TOKENIZER)
+        return ours->unknown == tokenizer->roles[ROLE_UNK];
+    if (spaces->keep || spaces->prefix_only_first || tokenizer->bpe.nfc)
         return false;
     if (tokenizer->family->algorithm == &WORDPIECE)
         return options->clean && options->clean_up_pieces &&
@@ -345,6 +362,9 @@ static void put_options(JsonWriter *out, const Tokenizer *tokenizer) {
         json_put_bool(out, "tokenize_chinese_chars", options->space_chinese);
     } else if (family == &T5_TOKENIZER) {
         json_put_int(out, "extra_ids", extra_ids(tokenizer));
+    } else if (family == &DEBERTA_TOKENIZER) {
+        json_put_bool(out, "do_lower_case", tokenizer->unigram.steps.lowercase);
+        json_put_bool(out, "add_prefix_space", !tokenizer->unigram.spaces.prefix_only_first);
     } else if (family == &BYT5_TOKENIZER) {
         put_byte_sentinels(out, tokenizer);
     } else {

@@ -162,6 +162,12 @@ static bool read_camembert(Tokenizer *tokenizer, Slice model, Error *error) {
            read_model(tokenizer, model, 1, error) && add_name(tokenizer, "<mask>", error);
 }
 
+/* The pieces keep their ids. */
+static bool read_deberta(Tokenizer *tokenizer, Slice model, Error *error) {
+    tokenizer_set_family(tokenizer, &DEBERTA_TOKENIZER);
+    return read_model(tokenizer, model, 0, error);
+}
+
 bool tokenizer_read_sentencepiece(TokenizerLoader *loader) {
     Tokenizer *tokenizer = loader->tokenizer;
     Error *error = loader->error;
@@ -173,7 +179,10 @@ bool tokenizer_read_sentencepiece(TokenizerLoader *loader) {
         return false;
     Slice model = {(const char *)file.bytes, (size_t)file.size};
     bool ok;
-    if (loader->format == FORMAT_T5_SENTENCEPIECE)
+    if (loader->format == FORMAT_DEBERTA_SENTENCEPIECE ||
+        loader->named_family == &DEBERTA_TOKENIZER)
+        ok = read_deberta(tokenizer, model, error);
+    else if (loader->format == FORMAT_T5_SENTENCEPIECE)
         ok = read_t5(tokenizer, model, (int)sentinels, error);
     else if (loader->named_family == &CAMEMBERT_TOKENIZER)
         ok = read_camembert(tokenizer, model, error);

@@ -52,7 +52,28 @@ static bool read_input_settings(Tokenizer *tokenizer, const JsonFile *config) {
            read_input_names(tokenizer, config);
 }
 
-static bool read_options(const TokenizerLoader *loader) {
+/* DeBERTa's class takes only the pieces from its files, and builds all the rest from settings. So
+ * since Transformers 5 it leaves out SentencePiece's character map. */
+static bool read_deberta_options(TokenizerLoader *loader) {
+    Tokenizer *tokenizer = loader->tokenizer;
+    const JsonFile *config = &loader->config;
+    UnigramSteps *steps = &tokenizer->unigram.steps;
+    bool always_prefix = true;
+    charmap_free(&tokenizer->unigram.charmap);
+    tokenizer->unigram.charmap = (Charmap){0};
+    loader->has_template = false;
+    *steps = (UnigramSteps){.squeeze = true, .nfc = true};
+    const bool ok =
+        json_file_bool(config, config->root, "do_lower_case", &steps->lowercase) &&
+        json_file_bool(config, config->root, "split_by_punct", &steps->isolate_punctuation) &&
+        json_file_bool(config, config->root, "add_prefix_space", &always_prefix);
+    tokenizer->options.prefix_space = true;
+    tokenizer->unigram.spaces =
+        (SpaceRules){.keep = true, .strip_right = true, .prefix_only_first = !always_prefix};
+    return ok;
+}
+
+static bool read_options(TokenizerLoader *loader) {
     Tokenizer *tokenizer = loader->tokenizer;
     const JsonFile *config = &loader->config;
     const TokenizerFamily *family = tokenizer->family;
@@ -67,6 +88,8 @@ static bool read_options(const TokenizerLoader *loader) {
     if (family == &ROBERTA_TOKENIZER)
         return json_file_bool(config, root, "add_prefix_space", &options->prefix_space) &&
                json_file_bool(config, root, "trim_offsets", &options->trim_offsets);
+    if (family == &DEBERTA_TOKENIZER && !read_deberta_options(loader))
+        return false;
     if (family->algorithm == &WORDPIECE && !read_casing(options, config))
         return false;
     if ((family == &XLMR_TOKENIZER || family == &CAMEMBERT_TOKENIZER) &&
@@ -98,12 +121,14 @@ static AddedToken *read_named(Tokenizer *tokenizer, const JsonFile *file, const 
     return listed && listed->id >= 0 ? listed : added_read(tokenizer, file, value, true);
 }
 
-/* The family's default token for a role counts only if the vocabulary has it. */
+/* The family's default token for a role counts only if the vocabulary has it, or the model is known
+ * to have a row for it. */
 static AddedToken *default_for(TokenizerLoader *loader, TokenRole role) {
     Tokenizer *tokenizer = loader->tokenizer;
     const char *name = tokenizer->family->roles[role];
     AddedToken *listed = name ? added_find(tokenizer, name) : NULL;
-    if (listed || !name || pieces_find(&tokenizer->pieces, name) < 0)
+    const bool has_row = role == ROLE_MASK && tokenizer->family->adds_mask;
+    if (listed || !name || (!has_row && pieces_find(&tokenizer->pieces, name) < 0))
         return listed;
     return added_declare(tokenizer, name, true);
 }

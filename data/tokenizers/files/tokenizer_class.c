@@ -13,11 +13,12 @@
 static const char *const CLASSES_BY_FORMAT[] = {
     [FORMAT_CLASS_ALONE] = CLASSES("ByT5"),
     [FORMAT_TOKENIZER_JSON] = CLASSES(LIKE_BERT "|DistilBert|MPNet|?(M)T5|XLMRoberta|Camembert|"
-                                                "Roberta|Bart|Longformer|GPT2"),
+                                                "DebertaV2|Roberta|Bart|Longformer|GPT2"),
     [FORMAT_VOCAB_TXT] = CLASSES(LIKE_BERT "|DistilBert|MPNet"),
-    [FORMAT_T5_SENTENCEPIECE] = CLASSES("?(M)T5"),
+    [FORMAT_T5_SENTENCEPIECE] = CLASSES("?(M)T5|DebertaV2"),
     [FORMAT_XLMR_SENTENCEPIECE] = CLASSES("XLMRoberta|Camembert"),
     [FORMAT_VOCAB_JSON] = CLASSES("Roberta"),
+    [FORMAT_DEBERTA_SENTENCEPIECE] = CLASSES("DebertaV2"),
 };
 
 static bool matches(const char *pattern, const char *name) {
@@ -49,6 +50,7 @@ static const TokenizerFamily *family_named(const char *class, const char *model_
     } NAMED[] = {
         {CLASSES("MPNet"), "mpnet", &MPNET_TOKENIZER},
         {CLASSES("Camembert"), "camembert", &CAMEMBERT_TOKENIZER},
+        {CLASSES("DebertaV2"), "deberta-v2", &DEBERTA_TOKENIZER},
     };
     for (int i = 0; i < COUNT_OF(NAMED); i++)
         if (class ? matches(NAMED[i].classes, class) : matches(NAMED[i].model_type, model_type))
@@ -91,7 +93,7 @@ static bool class_gives_token_types(const TokenizerLoader *loader, const char *c
      * `backend`. A model expects what the version that saved it gave. */
     if (loader->is_generic)
         return !matches("TokenizersBackend", class) && !json_get(loader->config.root, "backend");
-    return !class || matches(CLASSES(LIKE_BERT), class);
+    return !class || matches(CLASSES(LIKE_BERT "|DebertaV2"), class);
 }
 
 bool tokenizer_read_class(TokenizerLoader *loader) {

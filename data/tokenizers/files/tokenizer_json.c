@@ -62,7 +62,8 @@ static bool read_unigram(Reader *reader, const Json *model) {
     /* T5's may yet turn out to be XLM-R's, by its template. */
     tokenizer_set_family(tokenizer, tokenizer_choose_family(reader->loader, &T5_TOKENIZER));
     int64_t unknown = -1;
-    if (!refuse_unless(reader, model, "byte_fallback", false) ||
+    const bool ignores_fallback = tokenizer->family == &DEBERTA_TOKENIZER;
+    if (!(ignores_fallback || refuse_unless(reader, model, "byte_fallback", false)) ||
         !json_file_expect(file, vocab, JSON_ARRAY, "the vocabulary") ||
         !json_file_count(file, model, "unk_id", (int64_t)vocab->length - 1, &unknown))
         return false;
@@ -157,7 +158,37 @@ static bool read_nfc(Reader *reader, const Json *part) {
     return true;
 }
 
+/* The classes of T5 and XLM-R would ignore a step of DeBERTa's, which must then be a mistake. */
+static bool read_step(Reader *reader, const Json *part, bool *step) {
+    *step = true;
+    return reader->loader->is_generic || reader->tokenizer->family == &DEBERTA_TOKENIZER ||
+           json_file_reject(&reader->file, part,
+                            "%s is not supported here with a Unigram model, unless the "
+                            "tokenizer_class is DebertaV2Tokenizer or PreTrainedTokenizerFast",
+                            json_text(json_get(part, "type")));
+}
+
+static bool read_lowercase(Reader *reader, const Json *part) {
+    return read_step(reader, part, &reader->tokenizer->unigram.steps.lowercase);
+}
+
+static bool read_unigram_nfc(Reader *reader, const Json *part) {
+    return read_step(reader, part, &reader->tokenizer->unigram.steps.nfc);
+}
+
+static bool read_punctuation(Reader *reader, const Json *part) {
+    if (reader->splits_words ||
+        (json_get(part, "behavior") && !has_text(part, "behavior", "Isolated")))
+        return json_file_reject(
+            &reader->file, part,
+            "Punctuation is supported only before Metaspace, with the behavior Isolated");
+    return read_step(reader, part, &reader->tokenizer->unigram.steps.isolate_punctuation);
+}
+
 static bool read_replace(Reader *reader, const Json *part) {
+    if (has_text(json_get(part, "pattern"), "Regex", SQUEEZE_PATTERN) &&
+        has_text(part, "content", " "))
+        return read_step(reader, part, &reader->tokenizer->unigram.steps.squeeze);
     reader->spaces.collapse = true;
     return (has_text(json_get(part, "pattern"), "Regex", " {2,}") &&
             (has_text(part, "content", " ") || has_text(part, "content", WORD_MARK))) ||
@@ -297,9 +328,12 @@ static const struct {
     {"normalizer", "Precompiled", &UNIGRAM, read_precompiled},
     {"normalizer", "Replace", &UNIGRAM, read_replace},
     {"normalizer", "Strip", &UNIGRAM, read_strip},
+    {"normalizer", "Lowercase", &UNIGRAM, read_lowercase},
+    {"normalizer", "NFC", &UNIGRAM, read_unigram_nfc},
     {"normalizer", "NFC", &BYTE_BPE, read_nfc},
     {"pre_tokenizer", "BertPreTokenizer", &WORDPIECE, read_word_splitter},
     {"pre_tokenizer", "WhitespaceSplit", &UNIGRAM, read_whitespace_split},
+    {"pre_tokenizer", "Punctuation", &UNIGRAM, read_punctuation},
     {"pre_tokenizer", "Metaspace", &UNIGRAM, read_metaspace},
     {"pre_tokenizer", "ByteLevel", &BYTE_BPE, read_byte_level},
     {"post_processor", "TemplateProcessing", NULL, read_template},
@@ -373,6 +407,11 @@ static bool read_root(Reader *reader, const Json *root) {
         return json_file_reject(&reader->file, json_get(root, "pre_tokenizer"),
                                 "the pre_tokenizer must be BertPreTokenizer for WordPiece, "
                                 "Metaspace for Unigram or ByteLevel for BPE");
+    if (reader->loader->is_generic && has_unigram_steps(tokenizer->unigram.steps) &&
+        (tokenizer->unigram.charmap.size || !reader->spaces.keep))
+        return json_file_reject(&reader->file, root,
+                                "Lowercase, NFC, Punctuation and a Replace of white space are not "
+                                "supported together with Precompiled or WhitespaceSplit");
     if (tokenizer->family == &T5_TOKENIZER && tokenizer->vocabulary.before.count)
         tokenizer->family = &XLMR_TOKENIZER;
     if (reader->loader->is_generic)
