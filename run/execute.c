@@ -55,8 +55,9 @@ static bool open_data(Run *run, const Resume *resume, Error *error) {
 static bool find_weights(Run *run, const Resume *resume, Error *error) {
     if (resume->found && run->model->trainable_span_count == run->model->span_count)
         return true;
-    const WeightSourceOptions options = {(uint64_t)run->config.seed,
-                                         run->config.ignore_mismatched_sizes};
+    const WeightSourceOptions options = {.seed = (uint64_t)run->config.seed,
+                                         .ignore_mismatched_sizes =
+                                             run->config.ignore_mismatched_sizes};
     run->source = weight_source_open(run->folder, run->model, options, error);
     return run->source;
 }

@@ -102,7 +102,8 @@ static bool open_task(Command *command, Error *error) {
 static bool load_model(Run *run, Error *error) {
     if (!run_open_device(run, error) || !run_build_model(run, error))
         return false;
-    run->source = weight_source_open(run->folder, run->model, (WeightSourceOptions){0}, error);
+    run->source = weight_source_open(run->folder, run->model,
+                                     (WeightSourceOptions){.must_be_trained = true}, error);
     if (!run->config.eval_batch_size && run->device_kind == DEVICE_CUDA)
         run->config.eval_batch_size = GPU_BATCH;
     if (!run->source || !run_plan(run, error))

@@ -94,7 +94,8 @@ static bool open_inputs(Run *run, Error *error) {
     log_set_quiet(true); /* the trial itself says which weights start at random */
     if (!run_build_model(run, error))
         return false;
-    const WeightSourceOptions options = {(uint64_t)config->seed, config->ignore_mismatched_sizes};
+    const WeightSourceOptions options = {
+        .seed = (uint64_t)config->seed, .ignore_mismatched_sizes = config->ignore_mismatched_sizes};
     run->source = weight_source_open(run->folder, run->model, options, error);
     return run->source;
 }

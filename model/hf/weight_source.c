@@ -141,6 +141,11 @@ static bool match(const ModelFolder *folder, const Model *model, const Tensor *t
                            "%s: no weights for %s; copy that module's folder again, with its "
                            "model.safetensors or pytorch_model.bin",
                            folder->modules->path, tensor->name);
+    if (!stored && in_head && options.must_be_trained)
+        return input_error(
+            error,
+            "%s has no %s, so the model was not trained for this task; train it first, or set task",
+            folder->weights->path, tensor->name);
     if (!stored)
         return in_head || input_error(error,
                                       "%s: no tensor %s, which %s calls for; use the weights "
@@ -214,7 +219,8 @@ static bool match_all(WeightSource *source, const ModelFolder *folder, WeightSou
             if (!match(folder, model, &model->spans[s].tensors[t], is_new_head(model, s), options,
                        &source->origins[s][t], error))
                 return false;
-    note_differences(source, folder->weights);
+    if (!options.must_be_trained)
+        note_differences(source, folder->weights);
     return true;
 }
 

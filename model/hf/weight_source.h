@@ -10,6 +10,7 @@ typedef struct WeightSource WeightSource;
 typedef struct {
     uint64_t seed;
     bool ignore_mismatched_sizes; /* a head of another shape starts random, and is no error */
+    bool must_be_trained; /* the model is to predict, so a head that is missing is an error */
 } WeightSourceOptions;
 
 /* Checks every tensor of the model against the files, and notes those that start random and those

@@ -158,7 +158,9 @@ TEST(a_head_of_another_size_needs_permission) {
     for (int allowed = 0; allowed < 2; allowed++) {
         CHECK_OK(open_folder("model", NULL));
         folder->architecture.label_count = 5;
-        CHECK_INT(open_source(&CLASSIFICATION_HEAD, (WeightSourceOptions){0, allowed}), allowed);
+        CHECK_INT(open_source(&CLASSIFICATION_HEAD,
+                              (WeightSourceOptions){.ignore_mismatched_sizes = allowed}),
+                  allowed);
     }
     CHECK_HOLDS(test_error.message, "[3, 12], but the model needs [5, 12]; set ignore_mismatched");
     CHECK_HOLDS(test_stderr(), "start random: classifier.weight, classifier.bias");

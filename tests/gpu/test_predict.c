@@ -1,0 +1,2 @@
+#define DEVICE "cuda"
+#include "tests/support/runs/predict_cases.h"

@@ -1,0 +1,2 @@
+#define DEVICE "cpu"
+#include "tests/support/runs/predict_cases.h"
