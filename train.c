@@ -23,6 +23,7 @@ static void print_usage(FILE *stream) {
         "sweep --chart FILE            draw a sweep.csv again",
         "search CONFIG... --key a,b    a run for each combination of values, ranked",
         "tokenize CONFIG... [--json]   write the token files; --json prints each example",
+        "cache [prune] [--json]        list the token files, or remove unused ones",
         "score DATA PREDICTIONS        SQuAD exact match and F1",
         "demo [--key value]...         fine-tune a small BERT, in about a minute",
         "--help | --version"};
@@ -47,8 +48,8 @@ static const struct {
     bool (*run)(int argc, char *const *argv, Error *error);
 } COMMANDS[] = {{"demo", command_demo},         {"plan", command_plan},
                 {"sweep", command_sweep},       {"search", command_search},
-                {"tokenize", command_tokenize}, {"score", command_score},
-                {"predict", command_predict}};
+                {"tokenize", command_tokenize}, {"cache", command_cache},
+                {"score", command_score},       {"predict", command_predict}};
 
 static bool has_flag(int argc, char *const *argv, const char *flag) {
     for (int i = 0; i < argc; i++)

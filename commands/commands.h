@@ -11,4 +11,5 @@ MUST_CHECK bool command_sweep(int argc, char *const *argv, Error *error);
 MUST_CHECK bool command_search(int argc, char *const *argv, Error *error);
 MUST_CHECK bool command_predict(int argc, char *const *argv, Error *error);
 MUST_CHECK bool command_tokenize(int argc, char *const *argv, Error *error);
+MUST_CHECK bool command_cache(int argc, char *const *argv, Error *error);
 MUST_CHECK bool command_score(int argc, char *const *argv, Error *error);

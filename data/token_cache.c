@@ -2,9 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -14,6 +12,7 @@
 #include "base/random.h"
 #include "data/convert.h"
 #include "data/files/source.h"
+#include "data/files/token_folder.h"
 
 /* Raise this when the same data and options come to give other records. */
 enum { CONVERSION_REVISION = 6 };
@@ -89,29 +88,10 @@ static bool can_write_in(const char *folder, Error *error) {
             input_error(error, "%s: cannot write there: %s", folder, strerror(errno)));
 }
 
-static char *usual_folder(void) {
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (cache && *cache)
-        return xformat("%s/ballast", cache);
-    return home && *home ? xformat("%s/.cache/ballast", home) : NULL;
-}
-
-/* A folder among the temporary files that no other user can have filled. */
-static char *private_folder(void) {
-    const char *temporary = getenv("TMPDIR");
-    char *folder =
-        xformat("%s/ballast-%u", temporary && *temporary ? temporary : "/tmp", (unsigned)geteuid());
-    struct stat status;
-    if ((mkdir(folder, 0700) == 0 || errno == EEXIST) && lstat(folder, &status) == 0 &&
-        S_ISDIR(status.st_mode) && status.st_uid == geteuid() && (status.st_mode & 0077) == 0)
-        return folder;
-    free(folder);
-    return NULL;
-}
-
 /* The path for a file called `name`: where it already is, or else where it can be written. */
 static char *cache_path(const DataOptions *options, const char *name, Error *error) {
-    char *folder = options->token_cache_dir ? xstrdup(options->token_cache_dir) : usual_folder();
+    char *folder =
+        options->token_cache_dir ? xstrdup(options->token_cache_dir) : token_folder_usual();
     char *path = folder ? xformat("%s/%s", folder, name) : NULL;
     bool usable = folder && (file_exists(path) || can_write_in(folder, error));
     free(folder);
@@ -122,7 +102,7 @@ static char *cache_path(const DataOptions *options, const char *name, Error *err
         error_within(error, "set token_cache_dir to a folder that can be written");
         return NULL;
     }
-    folder = private_folder();
+    folder = token_folder_private(true);
     if (!folder) {
         input_error(error,
                     "no folder for token files can be written; name one with token_cache_dir");
@@ -132,10 +112,6 @@ static char *cache_path(const DataOptions *options, const char *name, Error *err
     path = xformat("%s/%s", folder, name);
     free(folder);
     return path;
-}
-
-static bool is_token_file_name(const char *name) {
-    return fnmatch("*.tokens?(.index)", name, FNM_EXTMATCH) == 0;
 }
 
 /* The data file's name leads, so that people can tell the token files apart. Whatever is not safe
@@ -154,8 +130,9 @@ static char *token_file_name(const char *path, uint64_t key) {
 
 static bool open_or_make(const DataSpec *spec, Split split, const char *path, TokenFile *file,
                          Error *error) {
-    drafts_remove_abandoned(path_parent(path).text, is_token_file_name);
+    token_folder_remove_drafts(path_parent(path).text);
     if (!spec->options.overwrite_cache && file_exists(path)) {
+        token_folder_mark_used(path);
         if (token_file_open(file, path, error))
             return true;
         log_warning("%s is damaged, and is being made again", path);

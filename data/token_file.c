@@ -194,15 +194,19 @@ void token_writer_discard(TokenWriter *writer) {
 
 /* Reading. */
 
+bool token_file_has_magic(int descriptor) {
+    char magic[sizeof current.magic];
+    return file_read_at(descriptor, magic, sizeof magic, 0) &&
+           memcmp(magic, current.magic, sizeof magic) == 0;
+}
+
 bool is_token_file(const char *path) {
     int descriptor;
     int64_t size;
     Error ignored;
     if (!file_open(path, &descriptor, &size, &ignored))
         return false;
-    char magic[sizeof current.magic];
-    bool is = file_read_at(descriptor, magic, sizeof magic, 0) &&
-              memcmp(magic, current.magic, sizeof magic) == 0;
+    const bool is = token_file_has_magic(descriptor);
     (void)close(descriptor); /* Nothing was written, so nothing can be lost. */
     return is;
 }

@@ -70,6 +70,7 @@ typedef struct {
 
 /* Whether `path` starts as a token file of any version does. */
 bool is_token_file(const char *path);
+bool token_file_has_magic(int descriptor); /* the same, for a file that is open */
 
 /* Checks the whole file, so that no record can point outside it. It does not check the token ids,
  * whose range depends on the model. */
