@@ -1,10 +1,12 @@
 /* Splits a command line into config files and flags. */
 #include <string.h>
+#include <strings.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "config/entries.h"
 #include "data/files/source.h"
+#include "hub/datasets/file_names.h"
 
 static const char COMMAND_LINE[] = "command line";
 
@@ -195,9 +197,13 @@ static bool refuse_stray_word(const Parser *p, const char *word) {
                        COMMAND_LINE, word);
 }
 
-static bool have_same_extension(const char *a, const char *b) {
-    const char *extension = strrchr(path_base_name(a), '.');
-    return extension ? ends_with(b, extension) : !strchr(path_base_name(b), '.');
+/* Whether a file that cannot be read as a config is more likely data than a config with a mistake,
+ * given the data file before it. */
+static bool is_named_as_data(const char *word, const char *previous) {
+    const char *own = strrchr(path_base_name(word), '.');
+    const char *other = strrchr(path_base_name(previous), '.');
+    return strcasecmp(own ? own : "", other ? other : "") == 0 ||
+           (format_in_name(word) != FORMAT_NONE && !has_config_extension(word));
 }
 
 /* The shell turns a glob into several words, so a flag for data takes all that follow it. */
@@ -230,7 +236,7 @@ static bool read_word(Parser *p) {
         return has_config_extension(word) ? false : refuse_stray_word(p, word);
     if (!p->takes_files)
         return false;
-    if (have_same_extension(p->argv[p->at - 1], word))
+    if (is_named_as_data(word, p->argv[p->at - 1]))
         return add_data_file(p, word);
     return error_within(p->error, "%s: this file after --%s was read as a config", COMMAND_LINE,
                         p->last_flag);

@@ -196,6 +196,8 @@ TEST(stray_words_are_named_and_further_data_files_are_taken) {
     CHECK_REJECTS(load("{}", "--source_prefix translate English"), "--source_prefix takes one");
     LOAD("{}", "--train_file a.csv b.csv more/*.txt");
     CHECK_TEXT(config.data.files[SPLIT_TRAIN], "a.csv\nb.csv\nmore/*.txt");
+    LOAD("{}", test_format("--train_file a.jsonl %s", test_write("B.CSV", "text,label\n")));
+    CHECK_TEXT(config.data.files[SPLIT_TRAIN], "a.jsonl\nB.CSV");
     LOAD("{}", "--train_file x.json row.json rows.json squad.json");
     CHECK_TEXT(config.data.files[SPLIT_TRAIN], "x.json\nrow.json\nrows.json\nsquad.json");
     LOAD("{train_file: ['a,b.csv', 'c.csv']}", "--test_file ['d','e'] --validation_file [ab].csv");
