@@ -1,6 +1,9 @@
-/* Fuzzes loading a model folder: config.json, the safetensors files, their index and the
- * weights. */
+/* Fuzzes loading a model folder: config.json, the safetensors files, their index, the weights, and
+ * the modules of sentence-transformers. A file called FOLDER+NAME stands for FOLDER/NAME. */
+#include <sys/stat.h>
+
 #include "base/alloc.h"
+#include "base/folder.h"
 #include "model/heads/head.h"
 #include "model/hf/weight_source.h"
 #include "tests/fuzz/harness.h"
@@ -50,6 +53,22 @@ static void put_shard(const char *start, const char *header) {
     seed_put_text("twelve bytes");
 }
 
+static void put_modules(const char *encoder_folder, const char *pooling) {
+    seed_put_text(
+        "\n@@modules.json\n[{`type`: `sentence_transformers.models.Transformer`, `path`: `");
+    seed_put_text(encoder_folder);
+    seed_put_text("`}, {`type`: `sentence_transformers.models.Pooling`, `path`: `1`}, "
+                  "{`type`: `sentence_transformers.models.Dense`, `path`: `2`}, "
+                  "{`type`: `sentence_transformers.models.Normalize`, `path`: `3`}]"
+                  "\n@@config_sentence_transformers.json\n"
+                  "{`prompts`: {`query`: `q: `, `passage`: ``}, `default_prompt_name`: `query`}"
+                  "\n@@2+config.json\n{`out_features`: 3, `bias`: false, "
+                  "`activation_function`: `torch.nn.modules.linear.Identity`}\n@@1+config.json\n");
+    seed_put_text(pooling);
+    put_shard("\n@@2+model.safetensors\n",
+              "{`linear.weight`: {`dtype`: `F16`, `shape`: [3, 2], `data_offsets`: [0, 12]}}");
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     fuzz_start();
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
@@ -57,6 +76,15 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         put_weights();
         seed_end();
     }
+    put_config(CONFIGS[0]);
+    put_weights();
+    put_modules("", "{`pooling_mode_cls_token`: true, `pooling_mode_mean_tokens`: false}");
+    seed_put_text("\n@@sentence_bert_config.json\n{`max_seq_length`: 4, `do_lower_case`: true}");
+    seed_end();
+    seed_put_text("\n@@0+config.json\n");
+    seed_put_text(CONFIGS[0]);
+    put_modules("0", "{`pooling_mode`: [`mean`], `include_prompt`: false}");
+    seed_end();
     put_config(CONFIGS[1]);
     seed_put_text("\n@@model.safetensors.index.json\n"
                   "{`weight_map`: {`shared.weight`: `a`, `lm_head.weight`: `b`}}");
@@ -96,16 +124,48 @@ static void load(const ModelFolder *folder, const HeadKind *head) {
     model_free(model);
 }
 
+/* A name that clashes with another leaves its file where it is. */
+static void move_into_folders(void) {
+    Names names;
+    MUST(folder_list("in", &names, &fuzz_error));
+    for (int i = 0; i < names.count; i++) {
+        const Path from = path_in("in", names.items[i]->d_name);
+        Path to = from;
+        char *mark = strchr(to.text, '+');
+        if (!mark)
+            continue;
+        *mark = '\0';
+        (void)mkdir(to.text, 0700);
+        *mark = '/';
+        (void)rename(from.text, to.text);
+    }
+    names_free(&names);
+}
+
+/* Gives the model the modules, as the embedding task does, and loads their weights too. */
+static void load_with_modules(ModelFolder *folder) {
+    const EmbeddingSettings *settings = &folder->modules->embedding;
+    ASSERT(settings->dense_count <= MOST_DENSE_MODULES);
+    folder->architecture.embedding = *settings;
+    load(folder, &EMBEDDING_HEAD);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const HeadKind *const HEADS[] = {&QA_HEAD, &MASKED_LM_HEAD, &CLASSIFICATION_HEAD, NULL};
     fuzz_unpack("in", (Slice){(const char *)data, size});
+    move_into_folders();
     ModelFolder *folder = model_folder_open("in", NULL, &fuzz_error);
     if (!fuzz_accepted(folder))
         return 0;
     for (int64_t i = 0; folder->weights && i < folder->weights->count; i++)
         if (folder->weights->tensors[i].readable)
             read_ends(&folder->weights->tensors[i]);
-    if (folder->architecture.layers + folder->architecture.decoder_layers <= MOST_BUILT_LAYERS)
+    const bool is_small =
+        folder->architecture.layers + folder->architecture.decoder_layers <= MOST_BUILT_LAYERS;
+    if (is_small && folder->modules && folder->modules->can_run &&
+        !is_encoder_decoder(&folder->architecture))
+        load_with_modules(folder);
+    else if (is_small)
         load(folder, HEADS[size % COUNT_OF(HEADS)]);
     model_folder_close(folder);
     return 0;
