@@ -75,6 +75,10 @@ bool hub_is_offline(void) {
     return is_on(either(variable("HF_HUB_OFFLINE"), variable("TRANSFORMERS_OFFLINE")));
 }
 
+bool hub_is_offline_for_datasets(void) {
+    return hub_is_offline() || is_on(variable("HF_DATASETS_OFFLINE"));
+}
+
 bool hub_uses_symlinks(void) {
     return !is_on(variable("HF_HUB_DISABLE_SYMLINKS"));
 }

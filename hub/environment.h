@@ -5,6 +5,7 @@
 #include "base/common.h"
 
 bool hub_is_offline(void);
+bool hub_is_offline_for_datasets(void); /* the `datasets` library has a variable of its own too */
 bool hub_uses_symlinks(void);
 bool hub_shows_progress(void);
 

@@ -71,7 +71,8 @@ static Repository open_kind(bool is_dataset, const char *name, const char *revis
                              .cache = cache,
                              .folder = xformat("%s/%s--%s", cache, kind, flat),
                              .locks = xformat("%s/.locks/%s--%s", cache, kind, flat),
-                             .offline = hub_is_offline(),
+                             .offline =
+                                 is_dataset ? hub_is_offline_for_datasets() : hub_is_offline(),
                              .retries = true};
     if (!set_commit(&repository, revision)) {
         size_t length;

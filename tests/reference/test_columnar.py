@@ -172,6 +172,66 @@ def test_values_equal_pyarrows(tmp_path, write):
     check({path: write(rng, random_table(rng), path) for path in paths})
 
 
+def words(rng):
+    return " ".join(f"w{rng.randrange(50)}" for _ in range(rng.randint(3, 9)))
+
+
+def question(rng):
+    context = words(rng)
+    answers = context.split()[: rng.randint(0, 1)]
+    answer = {"text": answers, "answer_start": [0] * len(answers)}
+    return {"question": words(rng), "context": context, "answers": answer}
+
+
+def tagged(rng):
+    tokens = words(rng).split()
+    return {"tokens": tokens, "ner_tags": rng.choices(["O", "B-X", "I-X"], k=len(tokens))}
+
+
+ROW_MAKERS = {
+    "bert qa": question,
+    "t5 qa": question,
+    "bert classification": lambda rng: {"text": words(rng), "label": rng.choice([0, 1, None])},
+    "bert token_classification": tagged,
+    "bert reranking": lambda rng: {
+        "query": words(rng),
+        "positive": [words(rng)],
+        "negative": [words(rng), words(rng)],
+    },
+    "bert embedding": lambda rng: {
+        "sentence1": words(rng),
+        "sentence2": words(rng),
+        "score": rng.random(),
+    },
+    "t5 seq2seq": lambda rng: {"source": words(rng), "target": words(rng)},
+    "bert mlm": lambda rng: {"text": words(rng)},
+    "t5 span_corruption": lambda rng: {"text": words(rng)},
+}
+
+
+@pytest.mark.parametrize("case", ROW_MAKERS)
+def test_every_task_gets_the_tokens_of_the_json_lines_twin(tmp_path, case):
+    family, task = case.split()
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{i}" for i in range(50))]
+    tokens += [f"<extra_id_{i}>" for i in reversed(range(100))]
+    (tmp_path / "vocab.txt").write_text("\n".join(tokens))
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "[SEP]"}')
+    config = {"model_type": family, "vocab_size": len(tokens), "eos_token_id": 3}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    rng = random.Random(case)
+    rows = [ROW_MAKERS[case](rng) for _ in range(90)]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    table = pa.Table.from_pylist(rows)
+    pq.write_table(table[:50], tmp_path / "part-1.parquet", row_group_size=20)
+    write_arrow(rng, table[50:], tmp_path / "part-2.arrow")
+    command = ["train", "tokenize", "--json", "--task", task, "--config_name", tmp_path]
+    command += ["--token_cache_dir", tmp_path / "tokens", "--train_file"]
+    twin = run(*command, tmp_path / "rows.jsonl")
+    assert "input_ids" in twin
+    assert run(*command, tmp_path / "part-*") == twin
+
+
 def test_files_from_elsewhere():
     if "COLUMNAR_FOLDER" not in os.environ:
         pytest.skip("COLUMNAR_FOLDER is not set")
