@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Time any rows of docs/performance.md in one go, with whole runs of ./train.
 
-Weights are random, and so are tokens unless a row is on SQuAD. At least ten seconds of steps
-are timed, because a GPU slows down when it reaches its power limit. A step's time is the median of
-three rounds' means, after warm-up. A run with a skipped step or a loss that is not finite fails.
+Weights are random, and so are tokens unless a row is on SQuAD or SST-2. At least ten seconds of
+steps are timed, because a GPU slows down when it reaches its power limit. A step's time is the
+median of three rounds' means, after warm-up. A run with a skipped step or a loss that is not finite
+fails. The rows that generate give the mean time of a batch.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import math
 import os
 import random
+import shlex
 import statistics
 import subprocess
 import sys
@@ -67,8 +69,18 @@ PAIRS = {
     "batch_sampler": "batch_sampler",
     "dataloader_drop_last": True,
 }
+GENERATE = {
+    "do_train": False,
+    "do_eval": True,
+    "do_predict": True,
+    "min_new_tokens": 128,
+    "max_new_tokens": 128,
+}
+SENTENCES = {"task": "classification", "max_seq_length": 128, "dataloader_drop_last": True}
 
+MINILM = bert(384, 6) | {"num_attention_heads": 12}
 BERT_LARGE = bert(1024, 24)
+T5_BASE = t5(12, 64, 3072) | {"d_model": 768, "num_layers": 12}
 T5_LARGE = t5(16, 64, 4096)
 T5_3B = t5(32, 128, 16384)
 T5_11B = t5(128, 128, 65536)
@@ -84,6 +96,7 @@ class Row:
     )
     settings: Settings = field(default_factory=dict)
     on_squad: bool = False
+    on_sst2: bool = False
     micro_batches: int = 1
     gpu_profile: str = ""
 
@@ -110,6 +123,10 @@ ROWS = {
     "H-8bit": Row(T5_3B, 16, 600, BF16 | STREAMED | RECOMPUTE | INT8),
     "I": Row(T5_11B, 8, 3000, BF16 | STREAMED | CHECKPOINTS | SMALL_GPU | {"optim": "adafactor"}),
     "I-8bit": Row(T5_11B, 8, 2500, BF16 | STREAMED | CHECKPOINTS | SMALL_GPU | INT8),
+    "L": Row(bert(768, 12), 32, 1.8, FP16 | SENTENCES, on_sst2=True),
+    "L-mini": Row(MINILM, 32, 0.6, FP16 | SENTENCES, on_sst2=True),
+    "N": Row(T5_BASE, 32, 70, BF16 | GENERATE | {"num_beams": 1}),
+    "N-beams": Row(T5_BASE, 32, 90, BF16 | GENERATE | {"num_beams": 4}),
     "T": Row(bert(768, 12), 256, 45, BF16 | PAIRS, on_squad=True),
     "U": Row(bert(768, 12), 4096, 1000, BF16 | PAIRS | SMALL_GPU | AUTO, on_squad=True),
     "K": Row(bert(768, 12), 8, 1200, {"device": "cpu"}, on_squad=True),
@@ -117,7 +134,7 @@ ROWS = {
 
 
 def train(options: argparse.Namespace, *arguments: object, gpu_profile: str = "") -> str:
-    command = [options.train, *map(str, arguments)]
+    command = [*shlex.split(options.under), options.train, *map(str, arguments)]
     environment = os.environ | ({"BALLAST_GPU_PROFILE": gpu_profile} if gpu_profile else {})
     done = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if done.returncode or options.verbose:
@@ -159,8 +176,9 @@ def write_config(row: Row, options: argparse.Namespace, folder: Path) -> Path:
         config |= {"task": "seq2seq", "max_source_length": 512, "max_target_length": 128}
     else:
         config |= {"task": "qa", "max_seq_length": 384}
-    if row.on_squad:
-        config |= {"train_file": options.squad, "tokenizer_name": options.tokenizer}
+    if row.on_squad or row.on_sst2:
+        data = options.squad if row.on_squad else options.sst2
+        config |= {"train_file": data, "tokenizer_name": options.tokenizer}
     path = folder / "config.json"
     path.write_text(json.dumps(config | row.settings))
     return path
@@ -174,7 +192,7 @@ def run_steps(
     warm_up = max(2, round_steps // 4)
     steps = warm_up + ROUNDS * round_steps + 1  # The last step's time lacks its update.
     folder = config.parent
-    if not row.on_squad:
+    if not row.on_squad and not row.on_sst2:
         write_random_tokens(folder / "tokens.jsonl", steps * batch, row.model["model_type"] == "t5")
     flags = ["--max_steps", steps, "--per_device_train_batch_size", batch // row.micro_batches]
     if row.micro_batches > 1:
@@ -203,12 +221,34 @@ def time_steps(row: Row, options: argparse.Namespace, folder: Path) -> Settings:
     memory = json.loads((folder / "output/memory.json").read_text())
     return {
         "batch": batch,
-        "step_ms": round(step_ms, 1),
+        "step_ms": round(step_ms, 1 if step_ms >= 10 else 2),
         "timed_seconds": round(seconds_of(timed), 1),
         "samples_s": round(1e3 * batch / step_ms, 1),
         "tokens_a_sample": round(statistics.mean(s["tokens"] / s["samples"] for s in timed), 1),
         "device_gib": round(memory["device"]["planned"] / 2**30, 3),
         "host_gib": round(memory["host"]["planned"] / 2**30, 2),
+    }
+
+
+def time_generation(row: Row, options: argparse.Namespace, folder: Path) -> Settings:
+    """Evaluation on one batch warms the run up, and the prediction that follows is timed."""
+    config = write_config(row, options, folder)
+    batches = math.ceil(1e3 * options.seconds / row.guess_ms)
+    flags: list[object] = ["--per_device_eval_batch_size", row.batch]
+    for key, count in (("validation_file", 1), ("test_file", batches)):
+        path = folder / f"{key}.jsonl"
+        sources = (random.choices(range(1000, 30000), k=512) for _ in range(count * row.batch))
+        labels = {"labels": [1]} if key == "validation_file" else {}
+        path.write_text("".join(json.dumps({"input_ids": ids} | labels) + "\n" for ids in sources))
+        flags += [f"--{key}", path]
+    train(options, config, *flags)
+    seconds = json.loads((folder / "output/predict_results.json").read_text())["predict_runtime"]
+    memory = json.loads((folder / "output/memory.json").read_text())
+    return {
+        "batch": row.batch,
+        "batch_ms": round(1e3 * seconds / batches, 1),
+        "timed_seconds": round(seconds, 1),
+        "device_gib": round(memory["device"]["planned"] / 2**30, 3),
     }
 
 
@@ -227,8 +267,10 @@ def main() -> int:
     parser.add_argument("rows", nargs="+", choices=sorted([*ROWS, "J"]))
     parser.add_argument("--train", default="./train", help="the program")
     parser.add_argument("--squad", default="datasets/squad/train-v1.1.json")
+    parser.add_argument("--sst2", default="datasets/sst2/train.tsv", help="GLUE's training file")
     parser.add_argument("--tokenizer", default="models/bert-base-uncased")
     parser.add_argument("--seconds", type=float, default=10, help="the least time to measure")
+    parser.add_argument("--under", default="", help="a profiler's command, to put before each run")
     parser.add_argument("--verbose", action="store_true", help="show what each run prints")
     options = parser.parse_args()
     if not options.seconds > 0:
@@ -241,6 +283,8 @@ def main() -> int:
             try:
                 if name == "J":
                     result = time_tokenizing(options, Path(folder))
+                elif "num_beams" in ROWS[name].settings:
+                    result = time_generation(ROWS[name], options, Path(folder))
                 else:
                     result = time_steps(ROWS[name], options, Path(folder))
             except RuntimeError as error:

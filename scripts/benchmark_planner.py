@@ -74,6 +74,7 @@ def main() -> int:
     )
     parser.add_argument("--train", default="./train", help="the program")
     parser.add_argument("--verbose", action="store_true", help="show what each run prints")
+    parser.set_defaults(under="")
     options = parser.parse_args()
 
     random.seed(0)

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # A file may include from its own top-level folder, and from any that comes later in this list.
 LAYERS = [
+    "scripts",
     "tests",
     "train.c",
     "commands",
@@ -96,7 +97,7 @@ def wrong_directions(sources: dict[str, Source]) -> Iterator[str]:
                 yield (
                     f"{source.path} includes {header}, but {above}/ lies below {below}/.\n"
                     "Pass down the values that it needs, or move the declaration down. "
-                    f"The order is {' > '.join(LAYERS[2:])}."
+                    f"The order is {' > '.join(LAYERS[3:])}."
                 )
 
 

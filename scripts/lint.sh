@@ -10,7 +10,7 @@ sources() {
 
 tidy() {
     local skipped='^$'
-    [[ $* == *-isystem* ]] || skipped='^backend/cuda/|nccl' # these need CUDA's headers
+    [[ $* == *-isystem* ]] || skipped='^backend/cuda/|nccl|kernel_trace' # they need CUDA's headers
     sources c | grep -zEv "$skipped" |
         xargs -0 -P "$(nproc)" -I {} clang-tidy --quiet {} -- "$@" 2>&1 |
         { grep -v 'warnings\? generated' || true; }
