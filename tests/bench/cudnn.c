@@ -1,4 +1,4 @@
-/* Times our attention and cuDNN's. `cudnn native` times ours alone.
+/* Times our attention and cuDNN's. `cudnn NAME` times ours alone, for the shapes that hold NAME.
  *
  * A figure is the least of three rounds of calls queued back to back, so it includes the gaps
  * between kernels. Calls take turns on copies of random operands, so that none is in the cache. */
@@ -165,7 +165,7 @@ static void print_line(Bench *benches, Kernel kernels, Shape shape) {
 }
 
 int main(int argc, char **argv) {
-    const Kernel kernels = argc > 1 && strcmp(argv[1], "native") == 0 ? 1 : KERNEL_COUNT;
+    const Kernel kernels = argc > 1 ? 1 : KERNEL_COUNT;
     Error error;
     Bench benches[KERNEL_COUNT] = {0};
     for (Kernel kernel = 0; kernel < kernels; kernel++) {
@@ -177,7 +177,8 @@ int main(int argc, char **argv) {
     printf("%s\n%-55s%16s%16s%16s\n", benches->device->name, "forward + backward, in us", "ours",
            "cuDNN", "with atomics");
     for (int i = 0; i < COUNT_OF(SHAPES); i++)
-        print_line(benches, kernels, SHAPES[i]);
+        if (argc == 1 || strstr(SHAPES[i].name, argv[1]))
+            print_line(benches, kernels, SHAPES[i]);
     for (Kernel kernel = 0; kernel < kernels; kernel++)
         device_close(benches[kernel].device); /* its memory goes with the process */
     return EXIT_DONE;

@@ -1,5 +1,6 @@
 /* The attention ops: the choice of kernels, and the small passes before and after the backward. */
 #include "backend/cuda/attention/attention.cuh"
+#include "backend/cuda/launch.cuh"
 
 enum { THREADS = 256, QUAD = 4 };
 
@@ -9,19 +10,9 @@ template <typename T, int N> DEVICE_FN void prepare_queries(const Backward &op, 
     const int head = block % f.heads;
     const int64_t row = (int64_t)(block / f.heads) * (THREADS / QUAD) + threadIdx.x / QUAD;
     const int64_t index = row * out_stride(f) + head * f.head_size;
-    const int end = row < f.q_rows ? f.head_size : 0;
-    float sum = 0;
-#pragma unroll 2
-    for (int at = threadIdx.x % QUAD * N; at < end; at += QUAD * N) {
-        const Floats<N> out = load_floats<T, N>(f.out, index + at);
-        const Floats<N> dout = load_floats<T, N>(op.dout, index + at);
-        EACH(i, N) {
-            sum += out.at[i] * dout.at[i];
-        }
-    }
-    sum = group_sum<QUAD>(sum);
+    const float delta = find_delta<T, N>(op, index, f.head_size, row < f.q_rows);
     if (row < f.q_rows && threadIdx.x % QUAD == 0) {
-        op.deltas[head * f.q_rows + row] = sum * (1 - f.dropout.rate);
+        op.deltas[head * f.q_rows + row] = delta;
         op.words[head * f.q_rows + row] = query_word(f, row, head);
     }
 }
@@ -56,16 +47,29 @@ static __global__ void __launch_bounds__(THREADS) prepare_kernel(Backward op, in
         place_in_order(op, sequence);
 }
 
+/* A block sums 32 elements of dbias, and its warps take the sequences in turn. */
 static __global__ void __launch_bounds__(THREADS) add_shares_kernel(Backward op) {
+    __shared__ float sums[THREADS / WARP][WARP];
+    await_previous_kernel();
     const Attention &f = op.forward;
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const int64_t distances = count_distances(f), count = f.heads * distances;
-    const int64_t at = (int64_t)blockIdx.x * THREADS + threadIdx.x;
-    if (at >= count)
-        return;
+    const int64_t at = (int64_t)blockIdx.x * WARP + lane;
     float sum = 0;
+    for (int sequence = warp; sequence < f.sequences && at < count; sequence += THREADS / WARP) {
+        const int queries = f.q_offsets[sequence + 1] - f.q_offsets[sequence];
+        const int parts =
+            op.part_queries ? (queries + op.part_queries - 1) / op.part_queries : op.parts;
 #pragma unroll 8
-    for (int share = 0; share < op.parts * f.sequences; share++)
-        sum += op.shares[share * count + at];
+        for (int part = 0; part < parts; part++)
+            sum += op.shares[((int64_t)part * f.sequences + sequence) * count + at];
+    }
+    sums[warp][lane] = sum;
+    __syncthreads();
+    if (warp > 0 || at >= count)
+        return;
+    for (int other = 1; other < THREADS / WARP; other++)
+        sum += sums[other][lane];
     op.dbias[at % distances * f.heads + at / distances] += sum * dropout_gain(f.dropout);
 }
 
@@ -83,20 +87,31 @@ static bool suits_tensor_cores(Device *device, const Attention *op) {
            pack_aligned(op->v) && pack_aligned(op->out);
 }
 
+/* For an op that suits tensor cores. */
+static bool suits_hopper(const Device *device, const Attention *op) {
+    return device->gpu.has_wgmma && op->type != DTYPE_F32 && op->head_size >= 64;
+}
+
 void cuda_attention(Device *device, const Attention *op) {
     if (op->q_rows == 0 || count_pairs(*op) == 0)
         return;
-    if (suits_tensor_cores(device, op))
-        attention_forward(device, op);
-    else
+    if (!suits_tensor_cores(device, op))
         attention_portable_forward(device, op);
+    else if (suits_hopper(device, op))
+        attention_hopper_forward(device, op);
+    else
+        attention_forward(device, op);
 }
 
-/* Orders the sequences, and finds the deltas and words of the first `rows` queries. */
-static void prepare(Device *device, const Backward *op, int64_t rows) {
+static int64_t shares_bytes(const Attention *op, int64_t parts) {
+    return parts * count_pairs(*op) * count_distances(*op) * (int64_t)sizeof(float);
+}
+
+/* Orders the sequences, and finds the queries' deltas and words. */
+static void prepare(Device *device, const Backward *op) {
     const Attention *f = &op->forward;
     const int ordering = (int)ceil_div(f->sequences, THREADS / WARP);
-    const unsigned blocks = (unsigned)(ordering + f->heads * ceil_div(rows, THREADS / QUAD));
+    const unsigned blocks = (unsigned)(ordering + f->heads * ceil_div(f->q_rows, THREADS / QUAD));
     const cudaStream_t stream = compute_stream(device);
     if (f->head_size % PACK == 0 && pack_aligned(f->out) && pack_aligned(op->dout))
         WITH_TYPE(f->type, T,
@@ -104,16 +119,29 @@ static void prepare(Device *device, const Backward *op, int64_t rows) {
     else
         WITH_TYPE(f->type, T, prepare_kernel<T, 1><<<blocks, THREADS, 0, stream>>>(*op, ordering));
     CUDA_CHECK_LAUNCH();
-    if (f->bias) {
-        const int64_t shares = (int64_t)attention_most_parts(f) * count_pairs(*f);
+    if (f->bias)
         CUDA_CHECK(
-            cudaMemsetAsync(op->shares, 0, shares * count_distances(*f) * sizeof(float), stream));
-    }
+            cudaMemsetAsync(op->shares, 0, shares_bytes(f, attention_most_parts(f)), stream));
+}
+
+/* Hopper has a share of dbias for each tile of queries, and they must fit in the workspace. */
+static bool suits_hopper_backward(const Device *device, const Backward *op) {
+    const Attention *f = &op->forward;
+    const int64_t bytes = op->dbias ? shares_bytes(f, ceil_div(f->longest_q, HOPPER_TILE)) : 0;
+    return suits_hopper(device, f) && bytes <= device_workspace_bytes(DEVICE_CUDA);
+}
+
+static void hopper_backward(Device *device, Backward *op) {
+    op->shares = (float *)device->workspace;
+    op->part_queries = HOPPER_TILE;
+    attention_hopper_dq(device, op);
+    attention_hopper_dk_dv(device, op);
 }
 
 static Backward lay_out(const AttentionBackward *args) {
     const AttentionScratch scratch = attention_scratch(&args->forward);
     Backward op = {*args};
+    op.dbias = args->forward.bias ? args->dbias : NULL;
     op.deltas = (float *)bytes_after(args->scratch, scratch.deltas);
     op.words = (uint32_t *)bytes_after(args->scratch, scratch.words);
     op.taken = (int32_t *)bytes_after(args->scratch, scratch.queue);
@@ -130,18 +158,17 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) &&
                               pack_aligned(op.dout) && pack_aligned(op.dq) && pack_aligned(op.dk) &&
                               pack_aligned(op.dv);
-    const bool hopper = tensor_cores && suits_hopper_backward(device, f);
-    prepare(device, &op, hopper ? 0 : f->q_rows);
-    if (hopper)
-        attention_hopper_backward(device, &op);
-    else if (tensor_cores)
-        attention_backward(device, &op);
-    else
-        attention_portable_backward(device, &op);
-    if (f->bias && op.dbias) {
-        const unsigned blocks =
-            (unsigned)ceil_div((int64_t)f->heads * count_distances(*f), THREADS);
-        add_shares_kernel<<<blocks, THREADS, 0, compute_stream(device)>>>(op);
-        CUDA_CHECK_LAUNCH();
+    if (tensor_cores && suits_hopper_backward(device, &op)) {
+        hopper_backward(device, &op);
+    } else {
+        prepare(device, &op);
+        if (tensor_cores)
+            attention_backward(device, &op);
+        else
+            attention_portable_backward(device, &op);
+    }
+    if (op.dbias) {
+        const unsigned blocks = (unsigned)ceil_div((int64_t)f->heads * count_distances(*f), WARP);
+        launch_early(device, add_shares_kernel, blocks, THREADS, op);
     }
 }

@@ -30,7 +30,10 @@ struct Backward : AttentionBackward {
     int32_t *taken;
     int32_t *order; /* the sequences, most work first */
     float *shares;
-    int32_t parts; /* this many blocks take a pair's tiles of keys in turn */
+    int32_t parts; /* how many blocks or warpgroups divide a pair, each with a share */
+    /* If parts divide the queries, this many each, and a share past the last query is not written.
+     * It is 0 if they take the tiles of keys in turn. */
+    int32_t part_queries;
     Carry carry;
 };
 
@@ -41,9 +44,14 @@ void attention_dq(Device *device, const Backward *op);
  * op->parts. */
 void attention_backward(Device *device, Backward *op);
 
-/* dq, dk and dv, for some of the shapes above. It needs neither deltas nor words. */
-bool suits_hopper_backward(Device *device, const Attention *op);
-void attention_hopper_backward(Device *device, const Backward *op);
+/* With wgmma and TMA, for heads of 64 or 128 in 16 bits. The backward pass is the last two, in this
+ * order. The first of them writes the deltas and words, and if there is a dbias a share for each
+ * HOPPER_TILE queries. It computes the scores a second time, and in return needs no order among
+ * blocks, so the GPU is full however few the sequences are. */
+enum { HOPPER_TILE = 64 };
+void attention_hopper_forward(Device *device, const Attention *op);
+void attention_hopper_dq(Device *device, const Backward *op);
+void attention_hopper_dk_dv(Device *device, const Backward *op);
 
 /* Without tensor cores, for any type, size, stride and GPU. */
 void attention_portable_forward(Device *device, const Attention *op);
@@ -173,4 +181,24 @@ template <int LANES> DEVICE_FN float group_max(float x) {
         x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, step));
     }
     return x;
+}
+
+/* The delta of the query whose head starts at out[index], or 0 unless it is `real`. Four lanes
+ * share the query, and all get the result. */
+template <typename T, int N>
+DEVICE_FN float find_delta(const Backward &op, int64_t index, int head_size, bool real) {
+    constexpr int QUAD = 4;
+    float sum = 0;
+#pragma unroll 4
+    for (int first = 0; first < head_size; first += QUAD * N) {
+        const int at = first + threadIdx.x % QUAD * N;
+        const bool inside = real && at < head_size;
+        const Floats<N> out =
+            widen(inside ? load_pack<T, N>(op.forward.out, index + at) : Pack<T, N>{});
+        const Floats<N> dout = widen(inside ? load_pack<T, N>(op.dout, index + at) : Pack<T, N>{});
+        EACH(i, N) {
+            sum += out.at[i] * dout.at[i];
+        }
+    }
+    return group_sum<QUAD>(sum) * (1 - op.forward.dropout.rate);
 }

@@ -8,7 +8,7 @@
  * keys, tile after tile, and carries that sum itself in a slot of the workspace, which stays in the
  * L2 cache. That takes five matmuls, in a fixed order and with no atomics. Otherwise the keys are
  * split across blocks, and dq is left to attention_dq. */
-#include "backend/cuda/attention/tiles.cuh"
+#include "backend/cuda/attention/diagonals.cuh"
 
 /* A warp takes a tile's queries this many at a time, which is all that its registers hold. */
 template <typename S> constexpr int BAND = S::STREAMED < 32 ? S::STREAMED : 32;
@@ -54,28 +54,6 @@ DEVICE_FN void fetch_queries(Copier copier, QueryStage<S> &stage, const Backward
     copier.word(i < S::STREAMED, &stage.words[i], op.words + at, i < rows);
     if (f.bias)
         fetch_bias<S::THREADS>(copier, stage.bias, f, pair, query, key);
-}
-
-/* sums[column - row + 16 M] = the sum of that diagonal of a warp's c. */
-template <int M, int N> DEVICE_FN void sum_diagonals(float *sums, const float (&c)[M][N][4]) {
-    /* A lane's elements on one diagonal of 8 x 8 squares are on one diagonal of elements too. */
-    float folded[2 * M + N + 1][2] = {};
-    EACH_SUM(m, n, e, M, N) {
-        folded[n - (2 * m + e / 2) + 2 * M][e % 2] += c[m][n][e];
-    }
-    /* That leaves the diagonals of one square, which wrap round: eight elements lie on each. */
-    const int down = lane_id() / 4, across = lane_id() % 4, lean = 2 * across - down;
-    const int below = (lane_id() + 4) % WARP;
-    const int two_on = (down + 2) % 8 * 4 + (across + 1) % 4;
-    EACH(j, 2 * M + N) {
-        const float even = lean < 0 ? folded[j + 1][0] : folded[j][0];
-        const float odd = lean + 1 < 0 ? folded[j + 1][1] : folded[j][1];
-        float sum = even + __shfl_sync(ALL_LANES, odd, below);
-        sum += __shfl_sync(ALL_LANES, sum, two_on);
-        sum += __shfl_xor_sync(ALL_LANES, sum, 4 * 4 + 2);
-        if (across == j % 4)
-            sums[8 * j + (lean & 7)] = sum;
-    }
 }
 
 /* Adds up what the warps' sum_diagonals left. The share is this block's alone, and barriers put

@@ -48,9 +48,6 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const A
                first_key_tile<S>(pair, query));
 
     const int row = warp_id() * S::WARP_ROWS, first = query + row, rows = pair.queries - first;
-    /* Warps that multiply together stop together. */
-    constexpr int TOGETHER = S::WARP_ROWS * (S::WGMMA ? GROUP_WARPS : 1);
-    const int leader = query + row / TOGETHER * TOGETHER;
     const uint32_t threshold = dropout_threshold(op.dropout);
     const uint32_t lanes_word =
         query_word(op, pair.q_row + min(first + lane_id(), pair.queries - 1), pair.head);
@@ -61,7 +58,7 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const A
 
     float out[M][S::HEAD / 8][4] = {};
     stream_keys<S>(shared.stages, op, pair, query, [&](const KeyStage<S> &stage, int key) {
-        if (!sees_tile<S>(pair, leader, TOGETHER, key))
+        if (!sees_tile<S>(pair, first, S::WARP_ROWS, key))
             return;
         float scores[M][KEYS / 8][4] = {};
         score_keys<S>(scores, op, pair, shared.q, query, row, stage, key);
@@ -75,10 +72,7 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const A
         }
         uint32_t weights[KEYS / S::DEPTH][M][4];
         to_fragments<S>(weights, scores);
-        if constexpr (S::WGMMA)
-            group_multiply_fragments<T>(out, weights, stage.v);
-        else
-            multiply_fragments<S>(out, weights, stage.v, 0);
+        multiply_fragments<S>(out, weights, stage.v, 0);
     });
     if (rows <= 0)
         return;
@@ -100,7 +94,6 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const A
 /* The numbers are the head size, warps, M, streamed keys and blocks. */
 template <typename T>
 using AmpereTilings = Tilings<Tiling<AmpereMma<T>, 32, 4, 2, 64, 3>,   //
-                              Tiling<HopperMma<T>, 64, 4, 1, 64, 4>,   //
                               Tiling<AmpereMma<T>, 64, 4, 2, 64, 2>,   //
                               Tiling<AmpereMma<T>, 64, 4, 2, 32, 2>,   // for 100 KiB
                               Tiling<AmpereMma<T>, 128, 4, 1, 64, 2>,  //
@@ -111,7 +104,7 @@ using TuringTilings = Tilings<Tiling<TuringMma, 32, 4, 2, 32, 3>,      //
 using Fp32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>,  //
                             Tiling<Tf32Mma, 64, 4, 2, 32, 2>,  //
                             Tiling<Tf32Mma, 128, 4, 1, 16, 2>, //
-                            Tiling<Fp32Mma, 64, 4, 2, 32, 2>>;
+                            Tiling<Fp32Mma, 64, 4, 1, 32, 3>>;
 
 void attention_forward(Device *device, const Attention *op) {
     const auto launch = [&](auto tiling) {

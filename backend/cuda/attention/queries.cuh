@@ -1,7 +1,7 @@
 /* For kernels in which a block keeps a tile of queries, and the keys stream past it. */
 #pragma once
 
-#include "backend/cuda/attention/wgmma.cuh"
+#include "backend/cuda/attention/tiles.cuh"
 
 /* All that comes with one tile of keys. */
 template <typename S> struct KeyStage {
@@ -55,10 +55,7 @@ template <typename S>
 DEVICE_FN void score_keys(float (&scores)[S::M][S::STREAMED / 8][4], const Attention &op,
                           const Pair &pair, const HeadTile<S, S::KEPT> &q, int query, int row,
                           const KeyStage<S> &stage, int key) {
-    if constexpr (S::WGMMA)
-        group_multiply_rows<typename S::Element>(scores, q, row, stage.k);
-    else
-        multiply_rows<S>(scores, q, row, stage.k, 0);
+    multiply_rows<S>(scores, q, row, stage.k, 0);
     if (op.bias) {
         const float *bias = &stage.bias.at[S::KEPT - 1 - row];
         const float unscale = __fdividef(1, op.scale);

@@ -84,10 +84,15 @@ DEVICE_FN void wgmma_finish_earlier() {
     asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
+/* Waits for the batches that have been closed. */
+DEVICE_FN void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
 /* Waits for all of the warp's matmuls, of which `sums` are the results to be read. */
 template <typename... Results> DEVICE_FN void wgmma_finish(Results &...sums) {
     wgmma_commit();
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    wgmma_wait();
     (fence_registers(sums), ...);
 }
 
@@ -98,25 +103,6 @@ DEVICE_FN void stmatrix(uint32_t row, const uint32_t (&from)[4]) {
                  : "memory");
 }
 
-/* Starts c = a b', from rows of two tiles. */
-template <typename T, int ROWS>
-DEVICE_FN void start_rows(Sums &c, const Tile<ROWS, SIDE> &a, int a_row,
-                          const Tile<SIDE, SIDE> &b) {
-    EACH(k, SIDE / 16) {
-        wgmma<T, ALONG_ROWS>(c, describe<ALONG_ROWS>(a, a_row, k), describe<ALONG_ROWS>(b, 0, k),
-                             k > 0);
-    }
-}
-
-/* Starts c += a' b, from the first `COUNT` rows of two tiles. */
-template <typename T, int COUNT, int ROWS>
-DEVICE_FN void start_columns(Sums &c, const Tile<ROWS, SIDE> &a, const Tile<ROWS, SIDE> &b) {
-    EACH(k, COUNT / 16) {
-        wgmma<T, DOWN_COLUMNS>(c, describe<DOWN_COLUMNS>(a, 0, k), describe<DOWN_COLUMNS>(b, 0, k),
-                               true);
-    }
-}
-
 /* Starts c += a b. */
 template <typename T, int M>
 DEVICE_FN void start_fragments(Sums (&c)[M], const uint32_t (&a)[SIDE / 16][M][4],
@@ -124,21 +110,6 @@ DEVICE_FN void start_fragments(Sums (&c)[M], const uint32_t (&a)[SIDE / 16][M][4
     EACH(m, M) EACH(k, SIDE / 16) {
         wgmma<T, DOWN_COLUMNS>(c[m], a[k][m], describe<DOWN_COLUMNS>(b, 0, k), true);
     }
-}
-
-/* c = a b', with each warp's own rows of `a`, which go through its registers. */
-template <typename T, int M, int ROWS>
-DEVICE_FN void group_multiply_rows(Sums (&c)[M], const Tile<ROWS, SIDE> &a, int a_row,
-                                   const Tile<SIDE, SIDE> &b) {
-    uint32_t left[M][SIDE / 16][4];
-    EACH(m, M) EACH(k, SIDE / 16) {
-        ldmatrix(left[m][k], by_columns(a, a_row + 16 * m, 16 * k));
-    }
-    wgmma_begin();
-    EACH(m, M) EACH(k, SIDE / 16) {
-        wgmma<T, ALONG_ROWS>(c[m], left[m][k], describe<ALONG_ROWS>(b, 0, k), k > 0);
-    }
-    wgmma_finish(c);
 }
 
 template <typename T, int M>

@@ -139,6 +139,11 @@ static int32_t window_of(const char *options) {
     return at ? (int32_t)strtol(at + strlen("window="), NULL, 10) : 0;
 }
 
+/* "steep" scores differ enough that a kernel must rescale what it has summed of earlier keys. */
+static float sharpness_of(const char *options) {
+    return has(options, "steep") ? 6 : has(options, "sharp") ? 1.5f : 1;
+}
+
 static void attention_case(OpTest *test, DType type, int32_t head_size, const Batch *batch,
                            const char *options) {
     int64_t width = (int64_t)batch->heads * head_size, gap = has(options, "gaps")       ? 8
@@ -154,7 +159,7 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
                                                        : 1) *
                                      width +
                                  gap,
-                    .scale = (has(options, "sharp") ? 1.5f : 1) / sqrtf((float)head_size),
+                    .scale = sharpness_of(options) / sqrtf((float)head_size),
                     .causal = has(options, "causal"),
                     .window = window_of(options)};
     Layout layout = lay_out(batch, has(options, "cache"), &op);
@@ -193,7 +198,7 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
         op.log_sums = OUTPUT(test, "log_sums", DTYPE_F32, op.heads, op.q_rows, .typical = 1,
                              .noise = has(options, "unrounded") ? 4 * roundoff(DTYPE_F16) : 0);
         op_attention(test->device, &op);
-        if (!has(options, "cache"))
+        if (!has(options, "cache") && !has(options, "forward"))
             backward(test, &op, options);
     }
 }
@@ -246,6 +251,7 @@ void try_attention(OpTest *test, DType type) {
         {&DECODING, "cache causal bias roomy"},
         {&DECODING, "cache kv window=50"},
         {&MIXED, "sharp"},
+        {&MIXED, "steep forward"},
         {&MIXED, "qkv dropout window=64"},
         {&MIXED, "qkv bias window=150"},
         {&MIXED, "qkv dropout"},
@@ -273,6 +279,17 @@ void try_attention(OpTest *test, DType type) {
     attention_case(test, type, 64, &MANY_LONG, "qkv dropout");
     attention_case(test, type, 64, &MANY_CROSSED, "kv dropout");
     attention_case(test, type, 32, &MANY, "qkv causal bias dropout");
+    attention_case(test, type, 64, &MANY_LONG, "qkv bias window=64");
+    attention_case(test, type, 128, &MANY_LONG, "qkv causal bias dropout");
+
+    /* The fp64 reference is too slow for these. In the last, Hopper's shares of dbias do not fit in
+     * the workspace. */
+    if (test->subject->kind == DEVICE_CUDA && type == DTYPE_BF16) {
+        static const Batch LONG = {"8192 and short", 5, 1, .keys = {3, 8192, 70, 1, 200}};
+        attention_case(test, type, 64, &LONG, "qkv dropout");
+        attention_case(test, type, 64, &LONG, "qkv dropout window=64");
+        attention_case(test, type, 64, &LONG, "qkv bias window=64");
+    }
 }
 
 void try_disentangled_attention(OpTest *test, DType type) {

@@ -1,0 +1,212 @@
+/* A computing warpgroup's view of the pipeline, and the running and launching of a block. */
+#pragma once
+
+#include "backend/cuda/attention/hopper/supply.cuh"
+
+namespace hopper {
+
+/* Starts c = a b'. The kept tile is read from shared memory each time. Held in registers round the
+ * loop, it was overwritten by the code that ptxas 13.0 made. */
+template <typename S> DEVICE_FN void start_scores(Sums &c, const Panels<S> &a, const Panels<S> &b) {
+    EACH(k, S::HEAD / 16) {
+        wgmma<typename S::Element, ALONG_ROWS>(c, describe<ALONG_ROWS>(a[k / 4], 0, k % 4),
+                                               describe<ALONG_ROWS>(b[k / 4], 0, k % 4), k > 0);
+    }
+}
+
+/* A warp's 16 rows of a result: out, or a gradient. */
+template <typename S> struct Accumulator {
+    Sums panels[S::PANELS][1] = {};
+
+    /* Starts to add a b. */
+    __device__ __forceinline__ void start_adding(const uint32_t (&a)[SIDE / 16][1][4],
+                                                 const Panels<S> &b) {
+        EACH(p, S::PANELS) {
+            start_fragments<typename S::Element>(panels[p], a, b[p]);
+        }
+    }
+
+    __device__ __forceinline__ void fence() {
+        EACH(p, S::PANELS) {
+            fence_registers(panels[p]);
+        }
+    }
+
+    /* Multiplies the lane's upper or lower row. */
+    __device__ __forceinline__ void scale_row(int half, float factor) {
+        EACH(p, S::PANELS) EACH(i, SIDE / 4) {
+            panels[p][0][i / 2][2 * half + i % 2] *= factor;
+        }
+    }
+
+    __device__ __forceinline__ void store(void *array, int64_t index, int64_t stride, int rows,
+                                          float factor) {
+        EACH(p, S::PANELS) {
+            store_sums<typename S::Element>(array, index + p * SIDE, stride, rows, panels[p],
+                                            factor);
+        }
+    }
+};
+
+/* Calls run(dropout) with a constant, so that each case is straight code of its own. */
+template <typename Run> DEVICE_FN void with_dropout(const Params &op, Run run) {
+    if (op.threshold > 0)
+        run(true);
+    else
+        run(false);
+}
+
+/* A word whose lowest `count` bits are set, for any count. */
+DEVICE_FN uint32_t low_bits(int count) {
+    return __funnelshift_lc(~0u, 0, max(count, 0));
+}
+
+/* One warpgroup with the tile that it keeps. Its scores have the kept rows down and the streamed
+ * rows across. */
+template <typename P> struct Group {
+    typedef typename P::Stage Stage;
+    P &shared;
+    int number;
+    int warp_row;                /* the warp's first row in the tile */
+    unsigned kept_count, stages; /* how many have passed */
+    const Item *item;
+    int first;                  /* the first kept row */
+    int column;                 /* the first streamed row of the stage at hand */
+    int begin, end;             /* of the streamed rows that this tile meets */
+    int whole_begin, whole_end; /* of those that all of its rows meet */
+
+    __device__ __forceinline__ void take(const Item &next, int tile) {
+        const Band &band = next.band;
+        item = &next;
+        first = uniform(next.first) + tile * SIDE;
+        begin = uniform(band.begin(first));
+        end = uniform(band.end(first + SIDE));
+        whole_begin = uniform(min(first + SIDE, band.kept) - 1 - band.back);
+        whole_end = uniform(band.end(first + 1));
+    }
+
+    __device__ __forceinline__ const typename P::Kept &await_kept() {
+        return shared.kept[number].await_value(kept_count);
+    }
+
+    /* Lets the stages go by that only other warpgroups need. */
+    __device__ __forceinline__ void skip_to(int row) {
+#pragma unroll 1
+        for (; column < row; column += SIDE, stages++) {
+            shared.stages.await_value(stages);
+            shared.stages.release(stages);
+        }
+    }
+
+    /* Calls compute(stage) for each stage that the tile meets, and then gives up the tile. The
+     * matmuls that end one call may run on into the next, which calls release_previous once they
+     * have finished. */
+    template <typename Compute, typename... Results>
+    __device__ __forceinline__ void stream(Compute compute, Results &...results) {
+        (results.fence(), ...);
+        for (; column < end; column += SIDE, stages++)
+            compute(shared.stages.await_value(stages));
+        wgmma_wait();
+        (results.fence(), ...);
+        release_previous();
+        shared.kept[number].release(kept_count++);
+    }
+
+    __device__ __forceinline__ void release_previous() {
+        if (column > begin)
+            shared.stages.release(stages - 1);
+    }
+
+    /* Adds the bias to q . k, and hides the scores of rows that do not meet. */
+    __device__ __forceinline__ void finish_scores(Sums &scores, const Params &op,
+                                                  const Stage &stage) {
+        if (op.forward.bias) {
+            const float *bias = &stage.bias[P::S::KEPT - 1 - (first - item->first + warp_row)];
+            EACH(n, SIDE / 8) EACH(e, 4) {
+                scores[n][e] += bias[column_of(n, e) - row_of(0, e)];
+            }
+        }
+        if (column >= whole_begin && column + SIDE <= whole_end)
+            return;
+        const Band band = item->band;
+        EACH(half, 2) EACH(word, 2) {
+            const int row = first + warp_row + row_of(0, 2 * half);
+            const int own = column + 32 * word + column_of(0, 0);
+            const uint32_t met =
+                low_bits(band.end(row + 1) - own) & ~low_bits(row - band.back - own);
+            EACH(n, 4) EACH(e, 2) {
+                if (!(met >> (8 * n + e) & 1))
+                    scores[4 * word + n][2 * half + e] = -INFINITY;
+            }
+        }
+    }
+};
+
+/* The body of a kernel, in which compute(group) does the work of a kept tile. */
+template <typename P, typename Compute>
+DEVICE_FN void run_pipeline(P &shared, const Params &op, Compute compute) {
+    typedef typename P::S S;
+    const int group = warp_id() / GROUP_WARPS, warp = warp_id() % GROUP_WARPS;
+    if (threadIdx.x == 0) {
+        shared.items.init(1, S::GROUPS * (GROUP_WARPS + 1));
+        shared.stages.init(LOADING_ARRIVALS, S::GROUPS * GROUP_WARPS);
+        EACH(g, S::GROUPS) {
+            shared.kept[g].init(LOADING_ARRIVALS, GROUP_WARPS);
+        }
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    __syncthreads();
+
+    if (group == S::GROUPS) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::LOADING_REGISTERS));
+        if (warp < S::GROUPS)
+            load_items(shared, op, warp);
+        else if (warp == S::GROUPS)
+            hand_out_items(shared, op.forward);
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::COMPUTING_REGISTERS));
+        Group<P> own = {shared, group, 16 * warp};
+        for_each_item(shared, group, [&](const Item &item, int tile) {
+            own.column = uniform(item.begin);
+            if (tile < uniform(item.tiles)) {
+                own.take(item, tile);
+                own.skip_to(own.begin);
+                compute(own);
+            }
+            own.skip_to(uniform(item.end));
+        });
+    }
+}
+
+template <template <typename> class Shared, typename S>
+static void launch_groups(Device *device, const Backward &op) {
+    typedef typename Shared<S>::Kept Kept;
+    const Attention *f = &op.forward;
+    Params params = {op};
+    params.query_maps[Q] = sequences_map(f, f->q, f->q_stride);
+    params.key_maps[K] = sequences_map(f, f->k, f->kv_stride);
+    params.key_maps[V] = sequences_map(f, f->v, f->kv_stride);
+    if (op.dout)
+        params.query_maps[DOUT] = sequences_map(f, op.dout, out_stride(*f));
+    params.threshold = dropout_threshold(f->dropout);
+    params.score_factor = f->scale * LOG2_E;
+    params.bias_factor = 1 / f->scale;
+    params.v_factor = dropout_gain(f->dropout);
+    params.qk_factor = f->scale * params.v_factor;
+    const int64_t most_items =
+        count_pairs(*f) * ceil_div(Kept::ARE_QUERIES ? f->longest_q : f->longest_k, S::KEPT);
+    launch_tiled<Shared, S>(device, min64(most_items, device->gpu.sm_count), params);
+}
+
+/* Launches the kernel with this shared memory for the op's type and head size. */
+template <template <typename> class Shared> static void launch(Device *device, const Backward &op) {
+    const bool fp16 = op.forward.type == DTYPE_F16;
+    if (op.forward.head_size == SIDE)
+        (fp16 ? launch_groups<Shared, Groups<__half, SIDE>>
+              : launch_groups<Shared, Groups<__nv_bfloat16, SIDE>>)(device, op);
+    else
+        (fp16 ? launch_groups<Shared, Groups<__half, 2 * SIDE>>
+              : launch_groups<Shared, Groups<__nv_bfloat16, 2 * SIDE>>)(device, op);
+}
+
+} // namespace hopper
