@@ -8,33 +8,9 @@ static __global__ void __launch_bounds__(TILE_THREADS, FORWARD_BLOCKS)
     activation_kernel(Activation op) {
     await_previous_kernel();
     const RowWalk walk = walk_of<N>(op.rows, op.width);
-    const int x_stride = op.gated ? 2 * op.width : op.width;
-    const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
-    const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
-
-    for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
-        Held<T, N> x[ROWS], gate[ROWS];
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            const int row = top + r * walk.step;
-            const int64_t at = walk.at(row, x_stride);
-            const bool live = walk.has(row);
-            x[r] = load_if<T, N>(live, op.x, at);
-            gate[r] = load_if<T, N>(live && op.gated, op.x, at + op.width);
-        }
-        const uint32_t words = row_words<ROWS>(op.dropout, top, walk.step, op.rows);
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            const int row = top + r * walk.step;
-            const uint32_t word = __shfl_sync(ALL_LANES, words, r);
-            if (!walk.has(row))
-                continue;
-            Floats<N> y = activate<T>(op.kind, widen(x[r]) + widen(bias)).values;
-            if (op.gated)
-                y = y * widen(gate[r]);
-            store_floats<T>(op.y, walk.at(row, op.width), drop(y, mask, word) * op.scale);
-        }
-    }
+    activate_rows<T, N, ROWS>(op, walk, [&](int row, int half) {
+        return load_if<T, N>(walk.has(row), op.x, x_index(op, walk, row, half));
+    });
 }
 
 template <typename T, int N, int ROWS>
@@ -43,41 +19,9 @@ static __global__ void __launch_bounds__(TILE_THREADS, BACKWARD_BLOCKS)
     await_previous_kernel();
     const Activation &op = back.forward;
     const RowWalk walk = walk_of<N>(op.rows, op.width);
-    const int x_stride = op.gated ? 2 * op.width : op.width;
-    const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
-    const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
-    Floats<N> dbias = {};
-
-    for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
-        Held<T, N> x[ROWS], gate[ROWS], dy[ROWS];
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            const int row = top + r * walk.step;
-            const int64_t at = walk.at(row, x_stride);
-            const bool live = walk.has(row);
-            x[r] = load_if<T, N>(live, op.x, at);
-            gate[r] = load_if<T, N>(live && op.gated, op.x, at + op.width);
-            dy[r] = load_if<T, N>(live, back.dy, walk.at(row, op.width));
-        }
-        const uint32_t words = row_words<ROWS>(op.dropout, top, walk.step, op.rows);
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            const int row = top + r * walk.step;
-            const int64_t at = walk.at(row, x_stride);
-            const uint32_t word = __shfl_sync(ALL_LANES, words, r);
-            if (!walk.has(row))
-                continue;
-            const ValuesAndSlopes<N> f = activate<T>(op.kind, widen(x[r]) + widen(bias));
-            Floats<N> d = drop(widen(dy[r]), mask, word);
-            if (op.gated) {
-                store_floats<T>(back.dx, at + op.width, d * f.values);
-                d = d * widen(gate[r]);
-            }
-            d = d * f.slopes;
-            store_floats<T>(back.dx, at, d);
-            dbias = dbias + d;
-        }
-    }
+    const Floats<N> dbias = activate_rows_backward<T, N, ROWS>(back, walk, [&](int row) {
+        return load_if<T, N>(walk.has(row), back.dy, walk.at(row, op.width));
+    });
     if (back.dbias)
         store_partial(block_partials(partials, 0, op.width), walk, dbias);
 }

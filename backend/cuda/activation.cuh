@@ -80,3 +80,73 @@ DEVICE_FN ValuesAndSlopes<N> activate(ActivationKind kind, Floats<N> x) {
     default: return map<hyperbolic_tangent>(x);
     }
 }
+
+/* The index in x or dx of the thread's columns, in the first half of a row or in the gate. */
+DEVICE_FN int64_t x_index(const Activation &op, const RowWalk &walk, int row, int half) {
+    return walk.at(row, op.width << op.gated) + half * op.width;
+}
+
+/* The op for one thread's columns and rows. `load_x(row, half)` gives zeros outside the walk. */
+template <typename T, int N, int ROWS, typename Load>
+DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load load_x) {
+    const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
+    const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
+
+    for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
+        Held<T, N> x[ROWS], gate[ROWS];
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            const int row = top + r * walk.step;
+            x[r] = load_x(row, 0);
+            gate[r] = op.gated ? load_x(row, 1) : Held<T, N>{};
+        }
+        const uint32_t words = row_words<ROWS>(op.dropout, top, walk.step, op.rows);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            const int row = top + r * walk.step;
+            const uint32_t word = mask.threshold ? __shfl_sync(ALL_LANES, words, r) : 0;
+            Floats<N> y = activate<T>(op.kind, widen(x[r]) + widen(bias)).values;
+            if (op.gated)
+                y = y * widen(gate[r]);
+            y = drop(y, mask, word) * op.scale;
+            store_if<T>(walk.has(row), op.y, walk.at(row, op.width), y);
+        }
+    }
+}
+
+/* The same for its backward, with `load_dy(row)`. Returns the thread's part of dbias. */
+template <typename T, int N, int ROWS, typename Load>
+DEVICE_FN Floats<N> activate_rows_backward(const ActivationBackward &back, const RowWalk &walk,
+                                           Load load_dy) {
+    const Activation &op = back.forward;
+    const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
+    const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
+    Floats<N> dbias = {};
+
+    for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
+        Held<T, N> x[ROWS], gate[ROWS], dy[ROWS];
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            const int row = top + r * walk.step;
+            x[r] = load_if<T, N>(walk.has(row), op.x, x_index(op, walk, row, 0));
+            gate[r] = load_if<T, N>(walk.has(row) && op.gated, op.x, x_index(op, walk, row, 1));
+            dy[r] = load_dy(row);
+        }
+        const uint32_t words = row_words<ROWS>(op.dropout, top, walk.step, op.rows);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            const int row = top + r * walk.step;
+            const uint32_t word = mask.threshold ? __shfl_sync(ALL_LANES, words, r) : 0;
+            const ValuesAndSlopes<N> f = activate<T>(op.kind, widen(x[r]) + widen(bias));
+            Floats<N> d = drop(widen(dy[r]), mask, word);
+            if (op.gated) {
+                store_if<T>(walk.has(row), back.dx, x_index(op, walk, row, 1), d * f.values);
+                d = d * widen(gate[r]);
+            }
+            d = d * f.slopes;
+            store_if<T>(walk.has(row), back.dx, x_index(op, walk, row, 0), d);
+            dbias = dbias + d;
+        }
+    }
+    return dbias;
+}

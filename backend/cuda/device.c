@@ -179,6 +179,8 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .elapsed = elapsed,
                                 .range_begin = push_range,
                                 .range_end = pop_range,
+                                .matmul_activation = cuda_matmul_activation,
+                                .matmul_activation_backward = cuda_matmul_activation_backward,
 #define OP(name, Args) .name = cuda_##name,
                                 FOR_EACH_OP(OP)
 #undef OP

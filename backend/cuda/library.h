@@ -1,6 +1,10 @@
 /* NVIDIA's libraries are loaded when a GPU is opened, so the program starts without them. */
 #pragma once
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #include "base/error.h"
 
 /* Loads lib<name>.so.<major> from the wheel's dependencies, the loader's path, the toolkit or pip's
@@ -17,3 +21,7 @@ MUST_CHECK bool library_find(void *library, const char *symbol, void *function, 
 
 /* The file that library_open loads, or "not found". The caller frees it. */
 char *library_describe(const char *name, int major);
+
+#ifdef __cplusplus
+}
+#endif

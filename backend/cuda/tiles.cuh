@@ -117,6 +117,31 @@ DEVICE_FN Held<T, N> load_if(bool wanted, const void *array, int64_t index) {
     return held;
 }
 
+/* A branch round the store would also take in the arithmetic that only it needs, and keep the rows
+ * of a tile from overlapping. So the store itself has the condition. */
+template <typename T, int N>
+DEVICE_FN void store_if(bool wanted, void *array, int64_t index, Held<T, N> held) {
+    T *to = (T *)array + index;
+    const uint32_t *word = held.words.at;
+    if constexpr (sizeof(T) * N == 16)
+        asm volatile(
+            "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::
+                "r"((int)wanted),
+            "l"(to), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
+    else if constexpr (sizeof(T) * N == 8)
+        asm volatile(
+            "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+                (int)wanted),
+            "l"(to), "r"(word[0]), "r"(word[1]));
+    else if (wanted)
+        copy_pack((Pack<T, N> *)to, (const Pack<T, N> *)&held);
+}
+
+template <typename T, int N>
+DEVICE_FN void store_if(bool wanted, void *array, int64_t index, Floats<N> values) {
+    store_if(wanted, array, index, hold(narrow<T>(values)));
+}
+
 /* Chooses the type at run time, for outputs that do not deserve a kernel of their own. It costs
  * little, as the branch is uniform and nothing waits for a store. */
 template <int N> DEVICE_FN void store_as(DType type, void *array, int64_t index, Floats<N> values) {

@@ -274,27 +274,57 @@ static double add_norm_backward(Bench *b, const Case *c) {
     return 0;
 }
 
-static double activation(Bench *b, const Case *c) {
-    const int64_t count = b->batch->rows * c->in, x_count = c->gated ? 2 * count : count;
-    const Activation op = {
+static Activation activation_op(Bench *b, const Case *c) {
+    const int64_t count = b->batch->rows * c->in;
+    return (Activation){
         .type = b->type,
         .kind = c->kind,
         .gated = c->gated,
         .rows = b->batch->rows,
         .width = c->in,
-        .x = input(b, b->type, x_count),
-        .bias = bias(b, c->in),
+        .x = (c->backward || !c->out ? input : output)(b, b->type, count << c->gated),
+        .bias = c->gated ? NULL : bias(b, c->in),
         .dropout = b->t5 ? dropout(b) : (Dropout){0},
         .scale = 1,
         .y = c->backward ? NULL : output(b, b->type, count),
     };
+}
+
+static double activation(Bench *b, const Case *c) {
+    const Activation op = activation_op(b, c);
+    const int64_t count = op.rows * op.width;
     if (c->backward)
         op_activation_backward(b->device,
                                &(ActivationBackward){op, input(b, b->type, count),
-                                                     output(b, b->type, x_count), dbias(b, c->in)});
+                                                     output(b, b->type, count << c->gated),
+                                                     dbias(b, c->in)});
     else
         op_activation(b->device, &op);
     return 0;
+}
+
+/* An activation of width `in`, with the matmul from width `out` that feeds it in either pass. */
+static double matmul_activation(Bench *b, const Case *c) {
+    const Activation activation = activation_op(b, c);
+    Matmul op = {b->type,
+                 b->type,
+                 .m = activation.rows,
+                 .n = c->in << (c->gated && !c->backward),
+                 .k = c->out,
+                 .b_transposed = !c->backward,
+                 .scale = 1};
+    op.a = input(b, op.type, op.m * op.k);
+    op.b = input(b, op.type, op.k * op.n);
+    op.c = c->backward ? output(b, op.type, op.m * op.n) : (void *)activation.x;
+    if (c->backward)
+        op_matmul_activation_backward(
+            b->device, &op,
+            &(ActivationBackward){activation, op.c,
+                                  c->gated ? output(b, op.type, 2 * op.m * op.n) : op.c,
+                                  c->gated ? NULL : dbias(b, c->in)});
+    else
+        op_matmul_activation(b->device, &op, &activation);
+    return 2.0 * (double)(op.m * op.n * op.k);
 }
 
 static double column_sum(Bench *b, const Case *c) {
@@ -394,6 +424,12 @@ static const Case BERT[] = {
     BOTH_WAYS("attention", .run = attention),
     BOTH_WAYS("disentangled", attention, .disentangled = true),
     BOTH_WAYS("gelu", activation, .in = INNER, .kind = ACTIVATION_GELU),
+    BOTH_WAYS("product and gelu", matmul_activation, .in = INNER, .out = HIDDEN,
+              .kind = ACTIVATION_GELU),
+    BOTH_WAYS("product and geglu", matmul_activation, .in = 2624, .out = HIDDEN,
+              .kind = ACTIVATION_GELU, .gated = true),
+    BOTH_WAYS("product and gelu 768", matmul_activation, .in = 3072, .out = 768,
+              .kind = ACTIVATION_GELU),
     {"column_sum", column_sum, .in = 3L * HIDDEN},
     {"scatter types", scatter, .in = 2},
     {"convert, adding", accumulate, .in = HIDDEN, .out = 12L * HIDDEN},
@@ -404,6 +440,10 @@ static const Case BERT[] = {
 static const Case ENCODER[] = {
     BOTH_WAYS("attention", .run = attention),
     BOTH_WAYS("relu", activation, .in = INNER, .kind = ACTIVATION_RELU),
+    BOTH_WAYS("product and relu", matmul_activation, .in = INNER, .out = HIDDEN,
+              .kind = ACTIVATION_RELU),
+    BOTH_WAYS("product and geglu", matmul_activation, .in = 2816, .out = HIDDEN,
+              .kind = ACTIVATION_GELU_TANH, .gated = true),
     BOTH_WAYS("gated gelu", activation, .in = 2816, .kind = ACTIVATION_GELU_TANH, .gated = true),
     {"add_norm 4096", add_norm, .in = 4096},
     {"add_norm 4096 backward", add_norm_backward, .in = 4096},

@@ -35,6 +35,11 @@ FAMILY_TEST(attention_fp16_on_one_sm, against_cpu, try_attention_on_one_sm(&test
 FAMILY_TEST(attention_bf16_on_one_sm, against_cpu, try_attention_on_one_sm(&test, DTYPE_BF16))
 FAMILY_TEST(attention_tf32_on_one_sm, in_tf32, try_attention_on_one_sm(&test, DTYPE_F32))
 
+/* With two SMs, small matmuls get Hopper's fused kernel, and each block takes several tiles. */
+FAMILY_TEST(fused_matmuls_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
+            try_fused_matmuls(&test))
+FAMILY_TEST(fused_matmuls, against_cpu, try_fused_matmuls(&test))
+
 /* Past 2^31 elements. The CPU gets only the last rows; on the card, rows of zeros come first. */
 enum { WIDTH = 32128, ROWS = 8, LEAD_ROWS = 67000 };
 

@@ -1,4 +1,4 @@
-/* cuBLASLt's state, and the matmul for what it does not take. */
+/* cuBLASLt's state, and our own matmuls for what it does not take. */
 #pragma once
 
 #include "backend/cuda/internal.h"
@@ -15,6 +15,13 @@ void cublas_close(Cublas *cublas);
 /* A matmul without cuBLASLt, with one thread for each element. It is right for any shape, but
  * fast only when k is small. All three strides must be given. */
 void matmul_plain(Device *device, const Matmul *op);
+
+/* Our own kernel for large 16-bit matmuls on Hopper: alone, and as Backend's fused ops. Each
+ * returns false, with nothing queued, if the GPU or the op does not suit it. */
+bool matmul_hopper(Device *device, const Matmul *op);
+bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *activation);
+bool cuda_matmul_activation_backward(Device *device, const Matmul *op,
+                                     const ActivationBackward *back);
 
 #ifdef __cplusplus
 }

@@ -5,10 +5,7 @@
 #include <cuda.h>
 
 #include "backend/cuda/attention/ptx.cuh"
-
-extern "C" {
 #include "backend/cuda/library.h"
-}
 
 /* A box is as wide as the 128-byte swizzle in which wgmma reads it. */
 enum { BOX_WIDTH = 64 };

@@ -46,3 +46,11 @@ bool has(const char *options, const char *word) {
             return true;
     return false;
 }
+
+ActivationKind activation_kind_in(const char *options) {
+    return has(options, "gelu")       ? ACTIVATION_GELU
+           : has(options, "gelu_new") ? ACTIVATION_GELU_TANH
+           : has(options, "relu")     ? ACTIVATION_RELU
+           : has(options, "silu")     ? ACTIVATION_SILU
+                                      : ACTIVATION_TANH;
+}

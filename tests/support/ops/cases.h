@@ -5,6 +5,7 @@
 #include "tests/support/ops/op_test.h"
 
 void try_matmul(OpTest *test);
+void try_fused_matmuls(OpTest *test); /* with an activation or a low-rank term */
 void try_column_sum(OpTest *test);
 void try_adapters(OpTest *test); /* LoRA's thin matmuls */
 void try_add_norm(OpTest *test);
@@ -47,6 +48,7 @@ const char *case_label(TypePair types, RowShape shape);
 /* A case's options are a list of words, such as "bias dropout in-place", which also names the
  * case. */
 bool has(const char *options, const char *word);
+ActivationKind activation_kind_in(const char *options);
 
 #define EACH(item, array) \
     for (__typeof__((array)[0]) *item = (array); item != (array) + COUNT_OF(array); (item)++)

@@ -1,5 +1,7 @@
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "tests/support/ops/cases.h"
 
@@ -11,6 +13,11 @@ typedef struct {
  * kernel is chosen. */
 static int64_t padded(int64_t width) {
     return width + (width % 8 == 0 ? 24 : 3);
+}
+
+static int64_t rank_in(const char *options) {
+    const char *word = strstr(options, "rank-");
+    return word ? strtol(word + strlen("rank-"), NULL, 10) : 0;
 }
 
 static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *options) {
@@ -27,9 +34,7 @@ static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *o
                  .b_transposed = has(options, "b'"),
                  .scale = has(options, "scale") ? 0.37f : 1,
                  .add = has(options, "add"),
-                 .low_rank.rank = has(options, "rank-48")  ? 48
-                                  : has(options, "rank-3") ? 3
-                                                           : 0};
+                 .low_rank.rank = rank_in(options)};
     int64_t rank = op.low_rank.rank;
     int64_t a_width = op.a_transposed ? m : k, b_width = op.b_transposed ? k : n;
     if (has(options, "strided")) {
@@ -145,4 +150,68 @@ void try_column_sum(OpTest *test) {
         column_sum_case(test, type, (RowShape){.rows = 700, .width = 2}, 8);
         column_sum_case(test, type, (RowShape){.rows = 4, .width = 30522}, 30528);
     }
+}
+
+/* Coarse operands make every sum exact, so that both devices give the activation the same x. */
+static void matmul_activation_case(OpTest *test, DType type, Sizes sizes, const char *options) {
+    const bool backward = has(options, "backward"), gated = has(options, "gated");
+    const int64_t rows = sizes.m, width = sizes.n, k = sizes.k, x_width = width << gated;
+    OP_CASE(test, rows * x_width * k / 10, "matmul_activation %s k=%" PRId64 " %s",
+            case_label((TypePair){type, type}, (RowShape){.rows = rows, .width = width}), k,
+            options) {
+        Matmul op = {
+            type,         type, rows, backward ? width : x_width, k, .b_transposed = !backward,
+            .scale = 0.5f};
+        op.a = INPUT(test, "a", type, 1, op.m * k, .step = 0.25f);
+        op.b = INPUT(test, "b", type, 1, op.n * k, .std = 0.25f, .step = 0.0625f);
+        Activation activation = {.type = type,
+                                 .kind = activation_kind_in(options),
+                                 .gated = gated,
+                                 .rows = rows,
+                                 .width = width,
+                                 .dropout = op_test_dropout(test, has(options, "dropout"), rows, 0),
+                                 .scale = has(options, "scale") ? 0.375f : 1};
+        activation.bias = has(options, "bias") ? INPUT(test, "bias", type, 1, width) : NULL;
+        if (backward) {
+            activation.x = INPUT(test, "x", type, rows, x_width, .std = 2);
+            ActivationBackward back = {activation,
+                                       .dx = OUTPUT(test, "dx", type, rows, x_width, .typical = 1)};
+            back.dy = op.c = gated ? op_test_operand(test, (Operand){"dy", type, rows, width,
+                                                                     .role = ROLE_SCRATCH})
+                                   : back.dx;
+            if (has(options, "dbias"))
+                back.dbias = OUTPUT(test, "dbias", type, 1, width, .typical = sqrt((double)rows));
+            op_matmul_activation_backward(test->device, &op, &back);
+        } else {
+            activation.y = OUTPUT(test, "y", type, rows, width, .typical = 1);
+            activation.x = op.c = has(options, "y=x")
+                                      ? activation.y
+                                      : OUTPUT(test, "x", type, rows, x_width, .exact = true);
+            op_matmul_activation(test->device, &op, &activation);
+        }
+    }
+}
+
+void try_fused_matmuls(OpTest *test) {
+    static const Sizes SIZES[] = {{130, 264, 8}, {19, 328, 72}, {700, 520, 264}, {270, 4360, 64}};
+    static const char *const ACTIVATIONS[] = {"gelu bias",
+                                              "relu dropout scale y=x",
+                                              "gelu_new gated dropout scale",
+                                              "backward gelu bias dbias",
+                                              "backward relu dropout",
+                                              "gelu gated scale",
+                                              "backward gelu gated",
+                                              "silu bias",
+                                              "backward gelu_new gated dropout"};
+    static const char *const LOW_RANKS[] = {"b' rank-16 bias", "b' rank-48 scale strided",
+                                            "rank-16 add strided", "rank-72"};
+    for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
+        EACH(sizes, SIZES) {
+            EACH(options, ACTIVATIONS) {
+                matmul_activation_case(test, type, *sizes, *options);
+            }
+            EACH(options, LOW_RANKS) {
+                matmul_case(test, (TypePair){type, type}, *sizes, *options);
+            }
+        }
 }

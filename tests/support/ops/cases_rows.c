@@ -148,14 +148,6 @@ void try_add_norm_backward(OpTest *test) {
     try_each(test, add_norm_backward_case, TYPE_PAIR_COUNT, OPTIONS, COUNT_OF(OPTIONS));
 }
 
-static ActivationKind kind_in(const char *options) {
-    return has(options, "gelu")       ? ACTIVATION_GELU
-           : has(options, "gelu_new") ? ACTIVATION_GELU_TANH
-           : has(options, "relu")     ? ACTIVATION_RELU
-           : has(options, "silu")     ? ACTIVATION_SILU
-                                      : ACTIVATION_TANH;
-}
-
 /* Runs the forward and the backward op. When y overwrites x, the forward op runs last, unless the
  * backward op is meant to read y. */
 static void activation_case(OpTest *test, TypePair types, RowShape shape, const char *options) {
@@ -166,7 +158,7 @@ static void activation_case(OpTest *test, TypePair types, RowShape shape, const 
     OP_CASE(test, rows * width, "activation %s %s", case_label(types, shape), options) {
         test->skewed = shape.skewed;
         Activation op = {.type = type,
-                         .kind = kind_in(options),
+                         .kind = activation_kind_in(options),
                          .gated = gated,
                          .rows = rows,
                          .width = width,

@@ -1,0 +1,156 @@
+/* What Hopper's matmul does with a finished tile of its result.
+ *
+ * The tile waits in shared memory, rounded to 16 bits just as a separate op would find it in global
+ * memory. Warps of their own walk down it as in tiles.cuh, while the tensor cores go on with the
+ * next tile. So most of an epilogue's time is hidden, and it shares its code with that op. */
+#pragma once
+
+#include "backend/cuda/activation.cuh"
+#include "backend/cuda/matmul/tma.cuh"
+
+enum { TILE_M = 128, TILE_N = 256, HALF_N = TILE_N / 2, EPILOGUE_WARPS = 7, EPILOGUE_ROWS = 2 };
+
+struct ResultTile {
+    uint16_t tile[TILE_M][TILE_N + PACK]; /* padded, to spread a column over the banks */
+    Floats<PACK> column_sums[EPILOGUE_WARPS][WARP];
+};
+
+/* One thread's part of the tile whose corner is at (top, left) of a matrix. */
+template <typename T, int N> struct TileWalk : RowWalk {
+    const ResultTile &result;
+    int top;
+
+    __device__ TileWalk(const ResultTile &result, int top, int left, int rows, int width)
+        : RowWalk{min(rows, top + TILE_M), left + lane() * N, top + warp(), EPILOGUE_WARPS,
+                  left + lane() * N < width},
+          result(result), top(top) {}
+
+    DEVICE_FN int lane() {
+        return threadIdx.x % WARP;
+    }
+    DEVICE_FN int warp() {
+        return threadIdx.x / WARP;
+    }
+    __device__ Held<T, N> load(int row, int half = 0) const {
+        return load_if<T, N>(has(row), result.tile[row - top], half * HALF_N + lane() * N);
+    }
+};
+
+/* Starts to fetch the tile of a matrix that the epilogue will read, while it waits for its own. */
+DEVICE_FN void prefetch_tile(const void *matrix, int top, int left, int rows, int width,
+                             int64_t stride) {
+    const int row = top + threadIdx.x;
+    if (threadIdx.x < TILE_M && row < rows)
+        prefetch_to_l2((const uint16_t *)matrix + row * stride + left,
+                       2 * min(TILE_N, width - left));
+}
+
+/* An epilogue has `prefetch` and `run`, which its warps call before and after a tile is there. If
+ * it `PAIRS_HALVES`, a tile's halves come from the same columns of the two halves of the result. */
+
+/* Stores c, with the bias and the old c added. */
+template <typename T> struct StoreEpilogue {
+    static constexpr bool PAIRS_HALVES = false;
+    Matmul op;
+
+    __device__ void prefetch(int top, int left) const {
+        if (op.add)
+            prefetch_tile(op.c, top, left, op.m, op.n, op.c_stride);
+    }
+
+    __device__ void run(ResultTile &result, int top, int left) const {
+        constexpr int ROWS = 8;
+        const TileWalk<T, PACK> walk(result, top, left, op.m, op.n);
+        const Floats<PACK> bias = widen(load_if<T, PACK>(walk.inside, op.bias, walk.column));
+        for (int first = walk.first_row; first < walk.rows; first += ROWS * walk.step) {
+            Held<T, PACK> old[ROWS];
+#pragma unroll
+            for (int r = 0, row = first; r < ROWS; r++, row += walk.step)
+                old[r] = load_if<T, PACK>(op.add && walk.has(row), op.c, walk.at(row, op.c_stride));
+#pragma unroll
+            for (int r = 0, row = first; r < ROWS; r++, row += walk.step)
+                if (walk.has(row))
+                    store_floats<T>(op.c, walk.at(row, op.c_stride),
+                                    widen(walk.load(row)) + bias + widen(old[r]));
+        }
+    }
+};
+
+/* So few warps cannot hide the latency of a branch, so the feed-forward layers of the usual models
+ * each get a kernel in which these options are constants. The others run as two ops. */
+template <ActivationKind KIND, bool GATED_, bool DROPS> struct ActivationForm {
+    static constexpr bool GATED = GATED_, BIASED = !GATED && !DROPS;
+
+    static bool matches(const Activation &op) {
+        return op.kind == KIND && op.gated == GATED && (DROPS || op.dropout.rate == 0) &&
+               (BIASED ? op.scale == 1 : !op.bias);
+    }
+
+    DEVICE_FN void fix(Activation &op) {
+        op.kind = KIND;
+        op.gated = GATED;
+        op.dropout.rate = DROPS ? op.dropout.rate : 0;
+        op.bias = BIASED ? op.bias : NULL;
+        op.scale = BIASED ? 1 : op.scale;
+    }
+};
+
+typedef ActivationForm<ACTIVATION_GELU, false, false> Gelu;
+typedef ActivationForm<ACTIVATION_GELU, true, false> GatedGelu;
+typedef ActivationForm<ACTIVATION_RELU, false, true> ReluWithDropout;
+typedef ActivationForm<ACTIVATION_GELU_TANH, true, true> GatedTanhGeluWithDropout;
+
+/* Stores c as the activation's x, unless y replaces it, and stores y. */
+template <typename T, typename Form> struct ActivationEpilogue {
+    static constexpr bool PAIRS_HALVES = Form::GATED;
+    Activation args;
+
+    __device__ void prefetch(int top, int left) const {}
+
+    __device__ void run(ResultTile &result, int top, int left) const {
+        constexpr int N = Form::GATED ? PACK / 2 : PACK;
+        Activation op = args;
+        Form::fix(op);
+        const TileWalk<T, N> walk(result, top, left, op.rows, op.width);
+        activate_rows<T, N, EPILOGUE_ROWS * PACK / N>(op, walk, [&](int row, int half) {
+            const Held<T, N> x = walk.load(row, half);
+            store_if(walk.has(row) && op.x != op.y, (void *)op.x, x_index(op, walk, row, half), x);
+            return x;
+        });
+    }
+};
+
+/* Takes c, which is never stored, back through the activation. Each row of tiles leaves one row of
+ * partial sums for the bias's gradient. */
+template <typename T, typename Form> struct ActivationBackwardEpilogue {
+    static constexpr bool PAIRS_HALVES = false;
+    ActivationBackward args;
+    float *partials;
+
+    __device__ void prefetch(int top, int left) const {
+        const Activation &op = args.forward;
+        for (int half = 0; half <= Form::GATED; half++)
+            prefetch_tile((const T *)op.x + half * op.width, top, left, op.rows, op.width,
+                          op.width << Form::GATED);
+    }
+
+    __device__ void run(ResultTile &result, int top, int left) const {
+        ActivationBackward back = args;
+        Form::fix(back.forward);
+        const Activation &op = back.forward;
+        const TileWalk<T, PACK> walk(result, top, left, op.rows, op.width);
+        Floats<PACK> dbias = activate_rows_backward<T, PACK, EPILOGUE_ROWS>(
+            back, walk, [&](int row) { return walk.load(row); });
+        if (!Form::BIASED || !back.dbias)
+            return;
+
+        /* The next tile cannot come, to overwrite these sums, until every warp has returned. */
+        result.column_sums[walk.warp()][walk.lane()] = dbias;
+        asm volatile("bar.sync 1, %0;" ::"n"(EPILOGUE_WARPS * WARP) : "memory");
+        if (walk.warp() == 0 && walk.has(top)) {
+            for (int warp = 1; warp < EPILOGUE_WARPS; warp++)
+                dbias = dbias + result.column_sums[warp][walk.lane()];
+            store_pack(partials + top / TILE_M * op.width, walk.column, dbias);
+        }
+    }
+};

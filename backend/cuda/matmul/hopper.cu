@@ -1,0 +1,310 @@
+/* Our own matmul for Hopper, for the epilogues and the low-rank term that cuBLASLt lacks.
+ *
+ * One block stays on each SM and takes 128 x 256 tiles of the result in turn. Its warps have three
+ * roles, and hand work on through barriers:
+ *
+ *     one thread loads a and b with TMA, through a ring of three stages;
+ *     two warpgroups multiply with wgmma, and leave the tile in shared memory;
+ *     seven warps run the epilogue on that tile.
+ *
+ * Blocks come in pairs with one tile above the other. Each loads half of their b, for both. */
+#include "backend/cuda/matmul/boxes.cuh"
+#include "backend/cuda/matmul/epilogues.cuh"
+#include "backend/cuda/matmul/matmul.h"
+
+enum {
+    TILE_K = BOX_WIDTH,
+    STAGES = 3,
+    PAIR = 2,
+    LOADING_WARP = EPILOGUE_WARPS,
+    MULTIPLYING_WARPS = 2 * GROUP_WARPS,
+    THREADS = (LOADING_WARP + 1 + MULTIPLYING_WARPS) * WARP,
+    /* Tiles go down a band of this many columns of tiles, so that its part of b stays in L2. */
+    BAND = 16,
+};
+
+struct Stage {
+    Box a[TILE_M / BOX_WIDTH], b[2][HALF_N / BOX_WIDTH];
+};
+
+struct Shared {
+    Stage stages[STAGES];
+    ResultTile result;
+    Barrier stage_full[STAGES], stage_empty[STAGES], result_full, result_empty;
+};
+
+/* One a b of the sum. */
+struct Term {
+    CUtensorMap a, b;
+    int k;
+};
+
+struct Work {
+    Term full_rank, low_rank;
+    int pairs_down, tiles_across;
+    int tile_step, half_step; /* columns of b from one tile to the next, and between its halves */
+    float scale;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+/* Calls `visit(top, left, number)` for each of the block's tiles. */
+template <typename Visit> DEVICE_FN void each_tile(const Work &work, Visit visit) {
+    const int count = work.pairs_down * work.tiles_across, in_band = work.pairs_down * BAND;
+    for (int at = blockIdx.x / PAIR, number = 0; at < count; at += gridDim.x / PAIR, number++) {
+        const int band_left = at / in_band * BAND, rest = at % in_band;
+        const int across = min(BAND, work.tiles_across - band_left);
+        visit((rest / across * PAIR + blockIdx.x % PAIR) * TILE_M,
+              (band_left + rest % across) * work.tile_step, number);
+    }
+}
+
+/* A place in the ring of stages. */
+struct Cursor {
+    int stage, lap;
+
+    __device__ void advance() {
+        if (++stage == STAGES)
+            stage = 0, lap++;
+    }
+};
+
+/* ---- Loading ---- */
+
+template <Inner B_INNER>
+DEVICE_FN void load_term(Shared &shared, Cursor &at, const Term &term, int top, int half_left) {
+    for (int k = 0; k < term.k; k += TILE_K, at.advance()) {
+        Stage &stage = shared.stages[at.stage];
+        Barrier &full = shared.stage_full[at.stage];
+        shared.stage_empty[at.stage].await(at.lap - 1);
+        full.arrive_expecting(sizeof stage);
+        tma_load(stage.a, term.a, top, k, full);
+        EACH(box, HALF_N / BOX_WIDTH) {
+            const int n = half_left + box * BOX_WIDTH;
+            tma_multicast<PAIR>(stage.b[blockIdx.x % PAIR][box], term.b,
+                                B_INNER == ALONG_ROWS ? n : k, B_INNER == ALONG_ROWS ? k : n, full);
+        }
+    }
+}
+
+template <Inner B_INNER> DEVICE_FN void load_tiles(Shared &shared, const Work &work) {
+    Cursor at = {};
+    each_tile(work, [&](int top, int left, int) {
+        const int half_left = left + blockIdx.x % PAIR * work.half_step;
+        load_term<B_INNER>(shared, at, work.full_rank, top, half_left);
+        load_term<B_INNER>(shared, at, work.low_rank, top, half_left);
+    });
+    /* The block must not end while its twin has yet to arrive at its barriers. */
+    for (int i = 0; i < STAGES; i++, at.advance())
+        shared.stage_empty[at.stage].await(at.lap - 1);
+}
+
+/* ---- Multiplying ---- */
+
+/* Multiplies the first `DEPTH` of a stage. While one warpgroup waits, the other has the tensor
+ * cores. A wgmma of the tile's whole width would not compile for a block this large. */
+template <typename T, Inner B_INNER, int DEPTH>
+DEVICE_FN void multiply_stage(Shared &shared, Cursor &at, WideSums (&sums)[2], int group,
+                              bool add) {
+    const Stage &stage = shared.stages[at.stage];
+    shared.stage_full[at.stage].await(at.lap);
+    wgmma_begin();
+    EACH(k, DEPTH / 16) EACH(half, 2) {
+        wide_wgmma<T, B_INNER>(sums[half], describe_boxes<ALONG_ROWS>(&stage.a[group], k),
+                               describe_boxes<B_INNER>(stage.b[half], k), add || k > 0);
+    }
+    wgmma_finish();
+    fence_registers(sums[0]);
+    fence_registers(sums[1]);
+    if (lane_id() < PAIR)
+        shared.stage_empty[at.stage].arrive_in(lane_id());
+    at.advance();
+}
+
+template <typename T>
+DEVICE_FN void store_sums(ResultTile &result, const WideSums (&sums)[2], int warp, float scale) {
+    const uint32_t row =
+        shared_address(&result.tile[16 * warp + lane_id() % 16][lane_id() / 16 * 8]);
+    EACH(half, 2) EACH(n, HALF_N / 16) {
+        uint32_t words[4];
+        EACH(i, 4) {
+            const float *pair = &sums[half][2 * n + i / 2][i % 2 * 2];
+            words[i] = round_two<T>(scale * pair[0], scale * pair[1]);
+        }
+        stmatrix(row + sizeof(T) * (HALF_N * half + 16 * n), words);
+    }
+}
+
+template <typename T, Inner B_INNER>
+DEVICE_FN void multiply_tiles(Shared &shared, const Work &work) {
+    /* The shuffle tells the compiler that the whole warp has one value. */
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0) - (LOADING_WARP + 1);
+    const int group = warp / GROUP_WARPS;
+    Cursor at = {};
+    WideSums sums[2] = {};
+    each_tile(work, [&](int, int, int number) {
+        for (int k = 0; k < work.full_rank.k; k += TILE_K)
+            multiply_stage<T, B_INNER, TILE_K>(shared, at, sums, group, k > 0);
+        for (int k = 0; k < work.low_rank.k; k += TILE_K) {
+            if (work.low_rank.k - k <= 16) /* the rest of the stage is zeros */
+                multiply_stage<T, B_INNER, 16>(shared, at, sums, group, true);
+            else
+                multiply_stage<T, B_INNER, TILE_K>(shared, at, sums, group, true);
+        }
+        shared.result_empty.await(number - 1);
+        store_sums<T>(shared.result, sums, warp, work.scale);
+        shared.result_full.arrive();
+    });
+}
+
+/* ---- The kernel ---- */
+
+template <typename Epilogue>
+DEVICE_FN void finish_tiles(Shared &shared, const Work &work, const Epilogue &epilogue) {
+    each_tile(work, [&](int top, int left, int number) {
+        epilogue.prefetch(top, left);
+        shared.result_full.await(number);
+        epilogue.run(shared.result, top, left);
+        shared.result_empty.arrive();
+    });
+}
+
+template <typename T, Inner B_INNER, typename Epilogue>
+static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(PAIR)
+    matmul_kernel(const __grid_constant__ Work work, const __grid_constant__ Epilogue epilogue) {
+    Shared &shared = dynamic_shared<Shared>();
+    if (threadIdx.x == 0) {
+        EACH(stage, STAGES) {
+            shared.stage_full[stage].init(1);
+            shared.stage_empty[stage].init(PAIR * MULTIPLYING_WARPS);
+        }
+        shared.result_full.init(MULTIPLYING_WARPS * WARP);
+        shared.result_empty.init(EPILOGUE_WARPS * WARP);
+    }
+    publish_barriers();
+    await_previous_kernel();
+
+    /* The warps that hold the sums take registers from the others. */
+    if (threadIdx.x / WARP > LOADING_WARP) {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
+        multiply_tiles<T, B_INNER>(shared, work);
+    } else {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 96;");
+        if (threadIdx.x / WARP < EPILOGUE_WARPS)
+            finish_tiles(shared, work, epilogue);
+        else if (threadIdx.x == LOADING_WARP * WARP)
+            load_tiles<B_INNER>(shared, work);
+    }
+}
+
+#else
+
+template <typename T, Inner B_INNER, typename Epilogue>
+static __global__ void matmul_kernel(const __grid_constant__ Work work,
+                                     const __grid_constant__ Epilogue epilogue) {}
+
+#endif
+
+static Term term_of(const Matmul &op) {
+    const int64_t b_rows = op.b_transposed ? op.n : op.k, b_width = op.b_transposed ? op.k : op.n;
+    if (op.k == 0)
+        return {};
+    return {tensor_map(op.a, op.m, op.k, op.a_stride ? op.a_stride : op.k, TILE_M),
+            tensor_map(op.b, b_rows, b_width, op.b_stride ? op.b_stride : b_width, BOX_WIDTH),
+            (int)op.k};
+}
+
+template <typename T, Inner B_INNER, typename Epilogue>
+static void launch(Device *device, const Matmul &op, const Epilogue &epilogue) {
+    constexpr bool HALVES = Epilogue::PAIRS_HALVES;
+    const Work work = {term_of(op),
+                       term_of(matmul_of_low_rank(op)),
+                       (int)ceil_div(op.m, PAIR * TILE_M),
+                       (int)ceil_div(op.n, TILE_N),
+                       HALVES ? HALF_N : TILE_N,
+                       HALVES ? (int)op.n / 2 : HALF_N,
+                       op.scale};
+    const auto kernel = matmul_kernel<T, B_INNER, Epilogue>;
+    const int pairs = min(work.pairs_down * work.tiles_across, device->gpu.sm_count / PAIR);
+    CUDA_CHECK(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+    launch_early_with_shared(device, kernel, PAIR * pairs, THREADS, sizeof(Shared), work, epilogue);
+}
+
+/* The share of the SMs' time that the tiles take up, as they finish in waves. */
+static double occupancy(const GpuInfo *gpu, const Matmul *op) {
+    const int64_t pairs = ceil_div(op->m, PAIR * TILE_M) * ceil_div(op->n, TILE_N);
+    return (double)op->m * op->n / (PAIR * TILE_M * TILE_N) / round_up(pairs, gpu->sm_count / PAIR);
+}
+
+/* cuBLASLt can choose smaller tiles, which pays for a pass after it when ours leave SMs idle. */
+static bool suits(Device *device, const Matmul *op) {
+    const GpuInfo *gpu = &device->gpu;
+    const int64_t widths =
+        op->n | op->k | op->low_rank.rank | op->a_stride | op->b_stride | op->c_stride;
+    return gpu->has_wgmma && gpu->sm_count >= PAIR && dtype_size(op->type) == 2 &&
+           op->out_type == op->type && !op->a_transposed && op->k > 0 && widths % PACK == 0 &&
+           all_pack_aligned(op->a, op->b, op->c, op->bias, op->low_rank.a, op->low_rank.b) &&
+           has_elements(op->m, op->n) && (gpu->sm_count == PAIR || occupancy(gpu, op) > 0.7);
+}
+
+/* Calls `use` with a value of the op's element type. */
+template <typename Use> static void with_16_bits(const Matmul *op, Use use) {
+    op->type == DTYPE_F16 ? use(__half()) : use(__nv_bfloat16());
+}
+
+bool matmul_hopper(Device *device, const Matmul *args) {
+    Matmul op = *args;
+    op.c_stride = op.c_stride ? op.c_stride : op.n;
+    if (!suits(device, &op))
+        return false;
+    with_16_bits(&op, [&](auto element) {
+        typedef decltype(element) T;
+        if (op.b_transposed)
+            launch<T, ALONG_ROWS>(device, op, StoreEpilogue<T>{op});
+        else
+            launch<T, DOWN_COLUMNS>(device, op, StoreEpilogue<T>{op});
+    });
+    return true;
+}
+
+/* Calls `use` with the element type and the activation's form, if it has a kernel. */
+template <typename Use>
+static bool with_form(Device *device, const Matmul *op, const Activation *activation, Use use) {
+    /* An activation's operands are dense, and it adds its own bias. */
+    if (!suits(device, op) || op->bias || op->add || op->c_stride || activation->width % PACK ||
+        !all_pack_aligned(activation->x, activation->bias))
+        return false;
+    const auto attempt = [&](auto form) {
+        if (form.matches(*activation))
+            with_16_bits(op, [&](auto element) { use(element, form); });
+        return form.matches(*activation);
+    };
+    return attempt(Gelu()) || attempt(GatedGelu()) || attempt(ReluWithDropout()) ||
+           attempt(GatedTanhGeluWithDropout());
+}
+
+bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *activation) {
+    return op->b_transposed && pack_aligned(activation->y) &&
+           with_form(device, op, activation, [&](auto element, auto form) {
+               typedef decltype(element) T;
+               launch<T, ALONG_ROWS>(device, *op,
+                                     ActivationEpilogue<T, decltype(form)>{*activation});
+           });
+}
+
+bool cuda_matmul_activation_backward(Device *device, const Matmul *op,
+                                     const ActivationBackward *back) {
+    const int64_t parts = back->dbias ? ceil_div(op->m, TILE_M) : 0;
+    const bool parts_fit =
+        parts * op->n * (int64_t)sizeof(float) <= device_workspace_bytes(DEVICE_CUDA);
+    return !op->b_transposed && pack_aligned(back->dx) && parts_fit &&
+           (back->forward.bias || !back->dbias) &&
+           with_form(device, op, &back->forward, [&](auto element, auto form) {
+               typedef decltype(element) T;
+               float *partials = partials_for(device, 1, parts, op->n);
+               launch<T, DOWN_COLUMNS>(
+                   device, *op, ActivationBackwardEpilogue<T, decltype(form)>{*back, partials});
+               add_partials(device, {op->type, op->n, {back->dbias}}, parts);
+           });
+}
