@@ -121,7 +121,11 @@ static bool fetch_shards(Repository *repository, const char *path, const Json *i
 static bool fetch_weights(Repository *repository, Error *error) {
     static const char *const SETTINGS[] = {"generation_config.json", NULL};
     const char *found;
-    if (!fetch_optional(repository, SETTINGS, WEIGHTS, error) ||
+    /* Few models have this file, so cached weights are not held up by a question about it. */
+    static const char *const FOR_PREDICT[] = {"task_config.json", NULL};
+    if ((!first_cached(repository, WEIGHTS) &&
+         !fetch_optional(repository, FOR_PREDICT, WEIGHTS, error)) ||
+        !fetch_optional(repository, SETTINGS, WEIGHTS, error) ||
         !require_one_of(repository, WEIGHTS, &found, error))
         return false;
     if (!ends_with(found, ".json"))

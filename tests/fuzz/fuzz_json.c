@@ -1,10 +1,12 @@
-/* Fuzzes the JSON reader in both dialects, the writer, and the config reader on files and flags. */
+/* Fuzzes the JSON reader in both dialects, the writer, the config reader on files and flags, and
+ * task_config.json. */
 #include <math.h>
 
 #include "base/alloc.h"
 #include "base/json_writer.h"
 #include "base/text.h"
-#include "config/config.h"
+#include "config/remembered.h"
+#include "run/saving/task_config.h"
 #include "tasks/registry.h"
 #include "tests/fuzz/harness.h"
 #include "training/schedule.h"
@@ -26,6 +28,9 @@ static const char *const SEEDS[] = {
     "{`scheduler`: {`type`: `OneCycle`, `params`: {`cycle_min_lr`: 1e-4, `cycle_max_lr`: 1e-3, "
     "`cycle_first_step_size`: 5, `cycle_second_step_size`: 9, `decay_step_size`: 3, "
     "`cycle_momentum`: true}}}",
+    ("{`format`: 1, `task`: `qa`, `columns`: {`first`: `a`, `id`: `b`, `source_template`: `{c} "
+     "d`}, "
+     "`settings`: {`doc_stride`: 0, `source_prefix`: `e`, `early_stopping`: `never`}}"),
     "--learning_rate 3e-5 --bf16 --zero_optimization.stage=2 --optimizer.params.betas=[0.8,0.9]",
 };
 
@@ -90,10 +95,23 @@ static void try_flags(Slice text) {
     free(line);
 }
 
+static void try_task_config(Slice text) {
+    TaskConfig trained;
+    Config config;
+    fuzz_write(TASK_CONFIG_FILE, text);
+    if (fuzz_accepted(task_config_read(".", &trained, &fuzz_error))) {
+        MUST(config_from_sources(NULL, 0, &config, &fuzz_error));
+        fuzz_accepted(config_take_remembered(&config, trained.settings, trained.path, &fuzz_error));
+        config_free(&config);
+    }
+    task_config_free(&trained);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const Slice text = {(const char *)data, size};
     try_dialect(text, JSON_STRICT);
     try_dialect(text, JSON_LENIENT);
+    try_task_config(text);
     fuzz_write("config.json", text);
     if (size > 0 && data[0] == '-')
         try_flags(text);

@@ -33,9 +33,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_write(path, (Slice){(const char *)data + 1, size - 1});
     Tally tally = {0};
     Table table;
-    ReadResult result = table_open(&table, path, &options, data[0] >> 6, &tally, &fuzz_error)
-                            ? READ_ONE
-                            : READ_ERROR;
+    const int flags = data[0] >> 6 | (size % 2 ? TABLE_KEEP_BAD_ROWS | TABLE_EVERY_LINE : 0);
+    ReadResult result =
+        table_open(&table, path, &options, flags, &tally, &fuzz_error) ? READ_ONE : READ_ERROR;
     for (; result == READ_ONE; result = table_advance(&table, &fuzz_error)) {
         JSON_EACH(field, table.row.fields) {
             ASSERT(field->type != JSON_STRING ||

@@ -200,11 +200,12 @@ TEST(only_the_hubs_own_word_marks_a_file_as_absent) {
 }
 
 TEST(wrong_marks_are_corrected) {
-    static const char *const FILES[] = {"model.safetensors", "generation_config.json", "vocab.txt",
-                                        "tokenizer_config.json"};
+    static const char *const FILES[] = {"model.safetensors", "generation_config.json",
+                                        "task_config.json", "vocab.txt", "tokenizer_config.json"};
     serve_tiny();
     CHECK_OK(fetch(HUB_CONFIG));
     test_write(SERVED "generation_config.json", "{}");
+    test_write(SERVED "task_config.json", "{}");
     test_write(SERVED "tokenizer_config.json", "{}");
     for (int i = 0; i < COUNT_OF(FILES); i++)
         test_write(test_format(MARKS "/%s", FILES[i]), "");
