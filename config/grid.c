@@ -245,9 +245,13 @@ void grid_free(Grid *grid) {
 /* ---- Points ---- */
 
 int64_t grid_index(const Grid *grid, int64_t point, int axis) {
-    for (ptrdiff_t later = arrlen(grid->axes) - 1; later > axis; later--)
-        point /= arrlen(grid->axes[later].values);
-    return point % arrlen(grid->axes[axis].values);
+    for (ptrdiff_t last = arrlen(grid->axes) - 1;; last--) {
+        ASSERT(last >= 0 && arrlen(grid->axes[last].values) > 0);
+        const int64_t count = arrlen(grid->axes[last].values);
+        if (last == axis)
+            return point % count;
+        point /= count;
+    }
 }
 
 const char *grid_value(const Grid *grid, int64_t point, int axis) {

@@ -79,14 +79,14 @@ TEST(each_run_is_as_it_would_be_alone_and_the_table_ranks_their_means) {
 
 TEST(a_grid_may_hold_lists_blocks_and_commas) {
     test_write("ds.json", "{optimizer: {type: Adam, params: {lr: 0.01}}}");
-    test_write("a,b/x", "");
+    test_write("more.jsonl", "{\"input_ids\": [1, 2], \"start\": 1, \"end\": 1}\n");
     test_write("grid.json", "{\"optimizer.params.betas\": [[0.5, 0.9], [0.9, 0.99]],\n"
                             " zero_optimization: [{offload_optimizer: {device: cpu}}]}");
-    const Json *search =
-        parse_json(program_ok("search %s --deepspeed ds.json --grid grid.json --json "
-                              "--token_cache_dir a\\,b --output_dir out",
-                              job())
-                       .out);
+    const Json *search = parse_json(
+        program_ok("search %s --deepspeed ds.json --grid grid.json --json "
+                   "--token_cache_dir a\\,b --output_dir out --train_file micro.jsonl more.jsonl",
+                   job())
+            .out);
     CHECK_INT(json_at(search, "settings")->length, 2);
     CHECK_HOLDS(names_in("a,b", ".tokens"), "micro.jsonl");
     CHECK(!same_files(model_of(run_at(search, 0, 0)), model_of(run_at(search, 1, 0))));
