@@ -54,7 +54,8 @@ struct Family {
     void (*carve)(const Model *model, Arena *blob, Batch *batch);
     void (*pack)(const Model *model, const Example *examples, const Batch *batch);
 
-    /* With a relative bias: the bucket of each distance from 1 - longest to longest - 1. */
+    /* For a decoder with a relative bias: the bucket of each distance from 1 - longest to longest
+     * - 1. */
     void (*relative_buckets)(const Architecture *architecture, bool causal, int32_t longest,
                              int32_t *ids);
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/post_norm.h"
+#include "model/relative_bias.h"
 
 typedef struct {
     const char *stack; /* before the layer's number */
@@ -28,11 +29,19 @@ static inline int32_t bert_first_position(const Architecture *architecture) {
     return bert_variant(architecture)->positions_follow_padding ? architecture->pad_id + 1 : 0;
 }
 
+/* MPNet alone has one, which lies in Pass.shared. */
+static inline bool bert_has_relative_bias(const Architecture *architecture) {
+    return architecture->traits.positions == POSITIONS_RELATIVE_BIAS;
+}
+
+static const Buckets MPNET_BUCKETS = {.count = 32, .max_distance = 128};
+
 Unit bert_embeddings_unit(Builder *builder);
 Unit bert_layer_unit(Builder *builder, int index);
 
 /* The hooks of model/family.h, and each relative's BertVariant.read_sizes. */
 void bert_read_config(ConfigReader *reader, Architecture *architecture);
+void mpnet_read_config(ConfigReader *reader, Architecture *architecture);
 bool bert_owns_untyped_config(const Json *config);
 void bert_check_random_start(ConfigReader *reader);
 void bert_read_sizes(ConfigReader *reader, Architecture *architecture);

@@ -72,6 +72,18 @@ void bert_read_config(ConfigReader *r, Architecture *a) {
         hf_refuse(r, "position_embedding_type", "is not supported unless it is \"absolute\"");
 }
 
+/* Hugging Face's MPNet has these values built in, whatever its config says. */
+void mpnet_read_config(ConfigReader *r, Architecture *a) {
+    static const char BUCKETS[] = "relative_attention_num_buckets";
+    bert_read_config(r, a);
+    a->token_types = 0;
+    a->dropout.pooled = a->dropout.classifier = a->dropout.token = a->dropout.hidden;
+    if (a->pad_id != 1)
+        hf_refuse(r, "pad_token_id", "must be 1 for MPNet, whose positions count from there");
+    if (hf_int(r, BUCKETS, MPNET_BUCKETS.count, 1, MOST_WIDTH) != MPNET_BUCKETS.count)
+        hf_refuse(r, BUCKETS, "is not supported unless it is 32");
+}
+
 /* The configs that Google released are older than model_type. */
 bool bert_owns_untyped_config(const Json *config) {
     const Json *classes = json_get(config, "architectures");

@@ -2,13 +2,14 @@
  *
  *     output = projection(dropout(norm(word + position + type)))
  *
- * Only ELECTRA has the projection. Nothing is saved, as backward can look the rows up again. */
+ * Only ELECTRA has the projection. Nothing is saved, as backward can look the rows up again.
+ * For MPNet it also looks up the relative bias that every layer uses. */
 #include "base/alloc.h"
 #include "model/bert/bert.h"
 #include "model/linear.h"
 
 typedef struct {
-    EmbeddingTable words, positions, types;
+    EmbeddingTable words, positions, types, buckets;
     Norm norm;
     bool projects;
     Linear projection;
@@ -49,6 +50,8 @@ static void forward(const Unit *unit, const Pass *pass) {
     if (!pass->output)
         return;
 
+    if (bert_has_relative_bias(&pass->model->architecture))
+        relative_bias_forward(pass, &e->buckets, &pass->batch->source, pass->shared);
     void *y = e->projects ? pass_push(pass, rows, e->norm.width) : pass->output;
     embed(unit, pass, y);
     if (e->projects) {
@@ -79,6 +82,7 @@ static void backward(const Unit *unit, const Pass *pass) {
     embedding_backward(pass, &e->words, batch->source.words, a->pad_id, type, rows, dy);
     embedding_backward(pass, &e->positions, batch->positions, pad_position, type, rows, dy);
     embedding_backward(pass, &e->types, batch->types, -1, type, rows, dy);
+    relative_bias_backward(pass, &e->buckets, &batch->source, pass->shared_gradients);
 }
 
 Unit bert_embeddings_unit(Builder *builder) {
@@ -99,10 +103,14 @@ Unit bert_embeddings_unit(Builder *builder) {
     e->projects = width != a->width;
     if (e->projects)
         e->projection = builder_linear(builder, "embeddings_project", width, a->width, std);
+    if (bert_has_relative_bias(a))
+        e->buckets = builder_bias_table(builder, "encoder.relative_attention_bias",
+                                        MPNET_BUCKETS.count, a->heads, std);
 
     return (Unit){.name = "embeddings",
                   .layer = -1,
                   .layout = e,
+                  .writes_shared = bert_has_relative_bias(a),
                   .output_bytes = model_source_bytes,
                   .forward = forward,
                   .backward = backward};

@@ -13,6 +13,8 @@ static void carve(const Model *model, Arena *blob, Batch *batch) {
     batch->positions = blob_lookup(blob, batch->shape.tokens);
     if (model->architecture.token_types > 0)
         batch->types = blob_lookup(blob, batch->shape.tokens);
+    if (bert_has_relative_bias(&model->architecture))
+        batch->source.buckets = blob_lookup(blob, distance_count(batch->shape.longest));
 }
 
 static void pack(const Model *model, const Example *examples, const Batch *batch) {
@@ -35,6 +37,13 @@ static void pack(const Model *model, const Example *examples, const Batch *batch
     lookup_sort(batch->positions, rows, first_position + a->max_length);
     if (types)
         lookup_sort(batch->types, rows, a->token_types);
+    if (bert_has_relative_bias(a))
+        relative_bias_pack(MPNET_BUCKETS, false, &batch->source);
+}
+
+/* The bias and its gradient are both fp32. */
+static int64_t relative_bias_bytes(const Model *model, const BatchShape *shape, DType type) {
+    return distance_count(shape->longest) * model->architecture.heads * dtype_size(DTYPE_F32);
 }
 
 static double multiplications(const Architecture *a, const BatchShape *shape) {
@@ -70,6 +79,19 @@ static const BertLayerTraits DISTILBERT_LAYER = {
                                     .output_norm = "output_layer_norm"},
 };
 
+static const BertLayerTraits MPNET_LAYER = {
+    .stack = "encoder.layer",
+    .query = "attention.attn.q",
+    .key = "attention.attn.k",
+    .value = "attention.attn.v",
+    .rest = &(const PostNormTraits){.projection = "attention.attn.o",
+                                    .attention_norm = "attention.LayerNorm",
+                                    .up = "intermediate.dense",
+                                    .down = "output.dense",
+                                    .output_norm = "output.LayerNorm",
+                                    .drops_projection = true},
+};
+
 /* TensorFlow's names, and those under which a tied bias may have been kept. */
 static const Respelling RESPELLINGS[] = {
     {"LayerNorm.weight", "LayerNorm.gamma"},
@@ -81,26 +103,27 @@ static const Respelling RESPELLINGS[] = {
 
 static const char *const BUFFERS[] = {".position_ids", ".token_type_ids", NULL};
 
-#define TRAITS(has_qa_dropout)                 \
-    .traits = {.norm = NORM_LAYER,             \
-               .norm_biases = true,            \
-               .linear_biases = true,          \
-               .positions = POSITIONS_LEARNED, \
-               .allows_fp8 = true,             \
+#define TRAITS(position_kind, has_qa_dropout) \
+    .traits = {.norm = NORM_LAYER,            \
+               .norm_biases = true,           \
+               .linear_biases = true,         \
+               .positions = (position_kind),  \
+               .allows_fp8 = true,            \
                .qa_dropout = (has_qa_dropout)}
 
 #define NAMES(body, output) \
     .names = {body ".", body ".embeddings.word_embeddings", output, RESPELLINGS, BUFFERS}
 
-#define HOOKS                                                                                   \
-    .read_config = bert_read_config, .check_random_start = bert_check_random_start,             \
-    .build_body = build_body, .carve = carve, .pack = pack, .multiplications = multiplications, \
-    .fingerprint = fingerprint
+#define BODY_HOOKS                                                                           \
+    .check_random_start = bert_check_random_start, .build_body = build_body, .carve = carve, \
+    .pack = pack, .multiplications = multiplications, .fingerprint = fingerprint
+
+#define HOOKS .read_config = bert_read_config, BODY_HOOKS
 
 const Family FAMILY_BERT = {
     .model_type = "bert",
     .class_stem = "Bert",
-    TRAITS(false),
+    TRAITS(POSITIONS_LEARNED, false),
     NAMES("bert", "cls.predictions.decoder"),
     .head = {.class_transform = {"bert.pooler.dense", .activation = ACTIVATION_TANH},
              .masked_transform = {"cls.predictions.transform.dense",
@@ -117,7 +140,7 @@ const Family FAMILY_BERT = {
 const Family FAMILY_DISTILBERT = {
     .model_type = "distilbert",
     .class_stem = "DistilBert",
-    TRAITS(true),
+    TRAITS(POSITIONS_LEARNED, true),
     NAMES("distilbert", "vocab_projector"),
     .head = {.class_transform = {"pre_classifier", .activation = ACTIVATION_RELU},
              .masked_transform = {"vocab_transform", "vocab_layer_norm"},
@@ -132,7 +155,7 @@ const Family FAMILY_DISTILBERT = {
 const Family FAMILY_ELECTRA = {
     .model_type = "electra",
     .class_stem = "Electra",
-    TRAITS(false),
+    TRAITS(POSITIONS_LEARNED, false),
     NAMES("electra", "generator_lm_head"),
     .head = {.class_transform = {"classifier.dense", .activation = ACTIVATION_GELU},
              .masked_transform = {"generator_predictions.dense", "generator_predictions.LayerNorm",
@@ -154,12 +177,26 @@ const Family FAMILY_ELECTRA = {
              .vocabulary_bias = "lm_head",                                                 \
              .drops_pooled = true}
 
-#define LIKE_ROBERTA(vocabulary)                                             \
-    TRAITS(false), NAMES("roberta", "lm_head.decoder"), ROBERTA_HEAD, HOOKS, \
-        .variant = &(const BertVariant) {                                    \
-        &BERT_LAYER, bert_read_sizes, "num_attention_heads", (vocabulary),   \
-            .positions_follow_padding = true                                 \
+#define LIKE_ROBERTA(vocabulary)                                                                \
+    TRAITS(POSITIONS_LEARNED, false), NAMES("roberta", "lm_head.decoder"), ROBERTA_HEAD, HOOKS, \
+        .variant = &(const BertVariant) {                                                       \
+        &BERT_LAYER, bert_read_sizes, "num_attention_heads", (vocabulary),                      \
+            .positions_follow_padding = true                                                    \
     }
 
 const Family FAMILY_ROBERTA = {"roberta", "Roberta", LIKE_ROBERTA(50265)};
 const Family FAMILY_XLM_ROBERTA = {"xlm-roberta", "XLMRoberta", LIKE_ROBERTA(30522)};
+const Family FAMILY_CAMEMBERT = {"camembert", "Camembert", LIKE_ROBERTA(30522)};
+
+const Family FAMILY_MPNET = {
+    .model_type = "mpnet",
+    .class_stem = "MPNet",
+    TRAITS(POSITIONS_RELATIVE_BIAS, false),
+    NAMES("mpnet", "lm_head.decoder"),
+    ROBERTA_HEAD,
+    .read_config = mpnet_read_config,
+    BODY_HOOKS,
+    .shared_bytes = relative_bias_bytes,
+    .variant = &(const BertVariant){&MPNET_LAYER, bert_read_sizes, "num_attention_heads", 30527,
+                                    .positions_follow_padding = true},
+};

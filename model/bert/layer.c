@@ -29,6 +29,7 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     s.qkv = pass_push(pass, rows, layer->qkv.out);
     s.attention = self_attention_push(pass, tokens, s.qkv);
     s.attention.scale = 1 / sqrtf((float)a->head_size);
+    s.attention.bias = bert_has_relative_bias(a) ? pass->shared : NULL;
     s.attention.dropout =
         unit_dropout(unit, pass, SITE_ATTENTION, tokens->keys, a->dropout.attention);
     s.rest = post_norm_call(unit, pass, &layer->rest, s.attention.out);
@@ -48,7 +49,8 @@ static void backward(const Unit *unit, const Pass *pass) {
 
     const void *dattended = post_norm_backward(pass, &s.rest);
     void *dqkv = pass_push(pass, s.to_qkv.rows, s.to_qkv.linear->out);
-    self_attention_backward(pass, &s.attention, dattended, dqkv, NULL);
+    self_attention_backward(pass, &s.attention, dattended, dqkv,
+                            s.attention.bias ? pass->shared_gradients : NULL);
     linear_backward(pass, &s.to_qkv,
                     (LinearGradients){.dy = dqkv, .dx = pass->dhidden, .adds_to_dx = true});
 }

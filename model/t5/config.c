@@ -36,8 +36,8 @@ static void read_config(ConfigReader *r, Architecture *a, bool mt5) {
     a->decoder_layers = hf_int(r, "num_decoder_layers", a->layers, 1, MOST_LAYERS);
     /* This alias does not reach the decoder's default. */
     a->layers = hf_int(r, "num_hidden_layers", a->layers, 1, MOST_LAYERS);
-    own.buckets = hf_int(r, "relative_attention_num_buckets", 32, 4, MOST_WIDTH);
-    own.max_distance = hf_int(r, "relative_attention_max_distance", 128, 1, MOST_WORDS);
+    own.buckets.count = hf_int(r, "relative_attention_num_buckets", 32, 4, MOST_WIDTH);
+    own.buckets.max_distance = hf_int(r, "relative_attention_max_distance", 128, 1, MOST_WORDS);
     a->epsilon = hf_fraction(r, "layer_norm_epsilon", 1e-6f);
     a->init_scale = hf_factor(r, "initializer_factor", 1);
     a->pad_id = hf_int(r, "pad_token_id", 0, 0, a->vocabulary - 1);
@@ -52,7 +52,7 @@ static void read_config(ConfigReader *r, Architecture *a, bool mt5) {
     own.scaled_output =
         (!mt5 || saved_before_version_5(r)) && hf_bool(r, "scale_decoder_outputs", a->tied_output);
 
-    if (own.max_distance <= own.buckets / 2)
+    if (own.buckets.max_distance <= own.buckets.count / 2)
         hf_refuse(r, "relative_attention_max_distance", "must be more than half the buckets");
     memcpy(a->family_settings, &own, sizeof own);
 }

@@ -46,13 +46,7 @@ static void embeddings_forward(const Unit *unit, const Pass *pass) {
     if (!pass->output)
         return;
 
-    op_gather(pass->device,
-              &(Gather){.type = pass->model->type,
-                        .out_type = DTYPE_F32,
-                        .rows = distance_count(tokens->longest),
-                        .width = e->buckets.width,
-                        .from = {{param_values(pass, e->buckets.weight), tokens->buckets.ids}},
-                        .out = t5_shared(pass).bias[e->stack]});
+    relative_bias_forward(pass, &e->buckets, tokens, t5_shared(pass).bias[e->stack]);
     op_gather(pass->device,
               &(Gather){.type = pass->model->type,
                         .out_type = DTYPE_F32,
@@ -72,8 +66,7 @@ static void embeddings_backward(const Unit *unit, const Pass *pass) {
     dropout_apply(pass, dropout(unit, pass, e->stack), DTYPE_F32, tokens->rows, a->width,
                   pass->dhidden, pass->dhidden);
     embedding_backward(pass, &e->words, tokens->words, -1, DTYPE_F32, tokens->rows, pass->dhidden);
-    embedding_backward(pass, &e->buckets, tokens->buckets, -1, DTYPE_F32,
-                       distance_count(tokens->longest), t5_shared_gradients(pass).bias[e->stack]);
+    relative_bias_backward(pass, &e->buckets, tokens, t5_shared_gradients(pass).bias[e->stack]);
 }
 
 Unit t5_embeddings_unit(Builder *builder, T5Stack stack) {
@@ -82,8 +75,9 @@ Unit t5_embeddings_unit(Builder *builder, T5Stack stack) {
     e->stack = stack;
     e->words = builder_words(builder, a->family->names.words);
     builder_prefix(builder, "%s.block.0.layer.0.SelfAttention.", t5_stack_name(stack));
-    e->buckets = builder_bias_table(builder, "relative_attention_bias", t5_settings(a).buckets,
-                                    a->heads, a->init_scale / sqrtf((float)a->width));
+    e->buckets =
+        builder_bias_table(builder, "relative_attention_bias", t5_settings(a).buckets.count,
+                           a->heads, a->init_scale / sqrtf((float)a->width));
 
     Unit unit = {.layer = -1,
                  .layout = e,

@@ -1,7 +1,5 @@
 /* The tables of T5 and mT5, and what their bodies need of a batch. */
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "model/t5/t5.h"
 
@@ -18,25 +16,8 @@ static void build_body(Builder *builder) {
         builder_add_unit(builder, t5_block_unit(builder, T5_DECODER, i));
 }
 
-/* Near distances have a bucket each, and far ones share buckets that widen geometrically. The
- * arithmetic is fp32 in PyTorch's order, as distances such as 32 fall right on a boundary. */
-static int32_t bucket(int32_t distance, int32_t buckets, int32_t max_distance) {
-    int32_t exact = buckets / 2;
-    if (distance < exact)
-        return distance;
-    float share = logf((float)distance / (float)exact) / (float)log((double)max_distance / exact);
-    return (int32_t)min64(exact + (int64_t)(share * (float)(buckets - exact)), buckets - 1);
-}
-
 static void relative_buckets(const Architecture *a, bool causal, int32_t longest, int32_t *ids) {
-    const T5Settings settings = t5_settings(a);
-    int32_t each_way = causal ? settings.buckets : settings.buckets / 2;
-    for (int32_t distance = 1 - longest; distance < longest; distance++) {
-        int32_t id = bucket(abs(distance), each_way, settings.max_distance);
-        if (distance > 0)
-            id = causal ? 0 : each_way + id;
-        *ids++ = id;
-    }
+    relative_bias_buckets(t5_settings(a).buckets, causal, longest, ids);
 }
 
 static void carve(const Model *model, Arena *blob, Batch *batch) {
@@ -45,11 +26,6 @@ static void carve(const Model *model, Arena *blob, Batch *batch) {
     batch->target =
         blob_tokens(blob, shape->sequences, shape->target_tokens, shape->longest_target);
     batch->target.buckets = blob_lookup(blob, distance_count(shape->longest_target));
-}
-
-static void pack_buckets(const Architecture *a, const Tokens *tokens, bool causal) {
-    relative_buckets(a, causal, tokens->longest, blob_writable(tokens->buckets.ids));
-    lookup_sort(tokens->buckets, distance_count(tokens->longest), t5_settings(a).buckets);
 }
 
 /* The decoder reads the target shifted one place to the right. */
@@ -66,8 +42,8 @@ static void pack(const Model *model, const Example *examples, const Batch *batch
             ids[t] = t == 0 ? a->decoder_start_id : example->targets[t - 1];
     }
     lookup_sort(target->words, target->rows, a->vocabulary);
-    pack_buckets(a, &batch->source, false);
-    pack_buckets(a, target, true);
+    relative_bias_pack(t5_settings(a).buckets, false, &batch->source);
+    relative_bias_pack(t5_settings(a).buckets, true, target);
 }
 
 static int64_t shared_bytes(const Model *model, const BatchShape *shape, DType type) {
@@ -90,7 +66,7 @@ static double multiplications(const Architecture *a, const BatchShape *shape) {
 static void fingerprint(const Architecture *architecture, FingerprintFn *add, void *context) {
     const T5Settings settings = t5_settings(architecture);
     char text[16];
-    (void)snprintf(text, sizeof text, "%d", settings.max_distance);
+    (void)snprintf(text, sizeof text, "%d", settings.buckets.max_distance);
     add(context, "relative distance", text);
     (void)snprintf(text, sizeof text, "%d", architecture->decoder_start_id);
     add(context, "decoder start", text);

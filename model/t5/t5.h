@@ -6,14 +6,14 @@
 
 #include <string.h>
 
-#include "model/model.h"
+#include "model/relative_bias.h"
 
 typedef enum { T5_ENCODER, T5_DECODER } T5Stack;
 
 /* What T5 keeps in Architecture.family_settings. */
 typedef struct {
-    int32_t buckets, max_distance; /* of the relative bias */
-    bool scaled_output;            /* by 1 / sqrt(width), before the logits */
+    Buckets buckets;    /* of the relative bias */
+    bool scaled_output; /* by 1 / sqrt(width), before the logits */
 } T5Settings;
 
 static inline T5Settings t5_settings(const Architecture *architecture) {
