@@ -115,6 +115,24 @@ TEST(t5_with_heads_of_64_trains_as_on_the_cpu) {
     check_each_precision("t5, heads of 64", t5(64));
 }
 
+/* Without dropout its layers add to the residual stream in their matmuls. */
+TEST(modernbert_trains_as_on_the_cpu) {
+    const char *model =
+        test_format("%s --validation_file spans-20-0.jsonl", tiny_modernbert(64, 20));
+    check_each_precision("modernbert", model);
+}
+
+TEST(modernbert_with_dropout_trains_as_on_the_cpu) {
+    const char *model =
+        test_format("%s --validation_file spans-20-0.jsonl --dropout 0.1", tiny_modernbert(64, 20));
+    check_each_precision("modernbert with dropout", model);
+}
+
+TEST(mpnet_trains_as_on_the_cpu) {
+    const char *model = test_format("%s --validation_file spans-20-0.jsonl", tiny_mpnet(64, 20));
+    check_each_precision("mpnet", model);
+}
+
 TEST(bert_trains_in_fp8_as_on_the_cpu) {
     Device *gpu = open_gpu();
     if (!device_supports(gpu, DTYPE_E4M3))

@@ -80,6 +80,13 @@ TEST(smaller_moments_resume_bit_for_bit) {
                                          ON_HOST OPTIMIZER "ratio 0.5", ""});
 }
 
+TEST(modernbert_and_mpnet_resume_bit_for_bit) {
+    require_device(DEVICE);
+    check_resumes(tiny_modernbert(HEAD_SIZE, 18),
+                  (Resumption){in_16_bits(""), "", ON_HOST RECOMPUTED});
+    check_resumes(tiny_mpnet(HEAD_SIZE, 18), (Resumption){"", ON_HOST RECOMPUTED, ""});
+}
+
 TEST(t5_resumes_bit_for_bit) {
     require_device(DEVICE);
     const char *t5 = tiny_t5_with_heads(HEAD_SIZE, 1, 18, false);

@@ -58,16 +58,30 @@ static const char *write_examples(const char *name, int examples, bool full, boo
     return path;
 }
 
-const char *tiny_bert_with_heads(int head_size, int layers, int examples, bool full) {
-    const char *config = test_write(
-        test_format("bert-%d-%d/config.json", layers, head_size),
-        test_format("{\"model_type\": \"bert\", \"vocab_size\": %d, \"hidden_size\": %d, "
-                    "\"num_hidden_layers\": %d, \"num_attention_heads\": 2, "
-                    "\"intermediate_size\": 256, \"max_position_embeddings\": 64}",
-                    TINY_VOCABULARY, 2 * head_size, layers));
+/* `more` is further keys of the config, each with a comma before it. */
+static const char *tiny_encoder(const char *type, const char *more, int head_size, int layers,
+                                int examples, bool full) {
+    const char *config =
+        test_write(test_format("%s-%d-%d/config.json", type, layers, head_size),
+                   test_format("{\"model_type\": \"%s\", \"vocab_size\": %d, \"hidden_size\": %d, "
+                               "\"num_hidden_layers\": %d, \"num_attention_heads\": 2, "
+                               "\"intermediate_size\": 256, \"max_position_embeddings\": 64%s}",
+                               type, TINY_VOCABULARY, 2 * head_size, layers, more));
     return test_format(
         "--config_name %s --task qa --train_file %s --max_seq_length %d --doc_stride 8", config,
         write_examples("spans", examples, full, false), TINY_LENGTH);
+}
+
+const char *tiny_bert_with_heads(int head_size, int layers, int examples, bool full) {
+    return tiny_encoder("bert", "", head_size, layers, examples, full);
+}
+
+const char *tiny_modernbert(int head_size, int examples) {
+    return tiny_encoder("modernbert", ", \"local_attention\": 8", head_size, 2, examples, false);
+}
+
+const char *tiny_mpnet(int head_size, int examples) {
+    return tiny_encoder("mpnet", "", head_size, 2, examples, false);
 }
 
 const char *tiny_t5_with_heads(int head_size, int layers, int examples, bool full) {

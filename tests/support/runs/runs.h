@@ -17,6 +17,11 @@ const char *tiny_t5(int layers, int examples, bool full);
 const char *tiny_bert_with_heads(int head_size, int layers, int examples, bool full);
 const char *tiny_t5_with_heads(int head_size, int layers, int examples, bool full);
 
+/* Other encoders on that BERT's examples. ModernBERT has a global layer and then a local one, whose
+ * window is a fifth of the longest example. */
+const char *tiny_modernbert(int head_size, int examples);
+const char *tiny_mpnet(int head_size, int examples);
+
 /* The same BERT with its word table tied to a head for masked words. */
 const char *tiny_masked_bert(int layers, int examples);
 

@@ -65,6 +65,12 @@ TEST(layer_major_order) {
     check_layer_major(with(tiny_t5_with_heads(HEAD_SIZE, 2, 20, false), BF16));
 }
 
+/* These settings include recomputing and every offload. */
+TEST(modernbert_and_mpnet) {
+    check_layer_major(with(tiny_modernbert(HEAD_SIZE, 20), FP16));
+    check_layer_major(with(tiny_mpnet(HEAD_SIZE, 20), BF16));
+}
+
 TEST(frozen_tensors) {
     check_frozen(with(tiny_bert(4, 20, false), FP16), "*embeddings* *layer.[01].* *.key.*");
     check_frozen(with(tiny_masked_bert(1, 20), BF16), "*.weight");
