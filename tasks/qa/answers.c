@@ -33,6 +33,15 @@ void answers_add_window(Predictions *predictions, int64_t index, const ExampleOu
                   output->logits, output->stride);
 }
 
+/* Where the candidate starts in its window's text. Some tokenizers count the space before a word as
+ * part of its token, and an answer does not start with that. */
+static uint32_t first_byte(const Record *window, const Candidate *candidate) {
+    Offsets token = window->offsets[candidate->start - window->context_start];
+    while (token.begin < token.end && window->text.bytes[token.begin] == ' ')
+        token.begin++;
+    return token.begin;
+}
+
 static void append_candidate(char **buffer, const Dataset *dataset, const Candidate *candidate) {
     if (candidate->window < 0)
         return;
@@ -42,7 +51,7 @@ static void append_candidate(char **buffer, const Dataset *dataset, const Candid
                        candidate->end - candidate->start + 1);
         return;
     }
-    uint32_t begin = record.offsets[candidate->start - record.context_start].begin;
+    uint32_t begin = first_byte(&record, candidate);
     uint32_t end = record.offsets[candidate->end - record.context_start].end;
     if (begin < end)
         buffer_append(buffer, slice_between(record.text, begin, end));
@@ -175,8 +184,7 @@ void answers_put_fields(JsonWriter *out, const Dataset *dataset, const Predictio
     if (!window_text_start(&window, &start))
         return;
     if (chosen->window >= 0)
-        start += slice_code_points(slice_between(
-            window.text, 0, window.offsets[chosen->start - window.context_start].begin));
+        start += slice_code_points(slice_between(window.text, 0, first_byte(&window, chosen)));
     json_put_int(out, "start", start);
     json_put_int(out, "end", start + slice_code_points(buffer_slice(prediction->text)));
 }
