@@ -18,6 +18,9 @@ static const char *objection_to_cudnn(const Model *model, DeviceKind kind, const
         return "it needs a GPU";
     if (model->architecture.traits.positions == POSITIONS_DISENTANGLED)
         return "it has no disentangled attention";
+    if (model->architecture.traits.positions == POSITIONS_RELATIVE_BIAS &&
+        !is_encoder_decoder(&model->architecture))
+        return "every layer has a relative bias";
     return cudnn_objection(gpu, model->type, model->architecture.head_size);
 }
 

@@ -30,6 +30,17 @@ def make_tokenizer(family):
     """Of the family's own kind, and so small that most words have several tokens."""
     text = [TEXT] * 3
     letters = sorted(set("".join(WORDS)))
+    if family == "modernbert":
+        learner = tokenizers.ByteLevelBPETokenizer(unicode_normalizer="nfc")
+        roles = {f"{name}_token": f"[{name.upper()}]" for name in ["cls", "pad", "sep", "mask"]}
+        learner.train_from_iterator(
+            text, 290, special_tokens=[*roles.values()], show_progress=False
+        )
+        backend = tokenizers.Tokenizer.from_str(learner.to_str())
+        backend.post_processor = tokenizers.processors.TemplateProcessing(
+            "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]", [("[CLS]", 0), ("[SEP]", 2)]
+        )
+        return hf.TokenizersBackend(tokenizer_object=backend, **roles)
     if family == "roberta":
         learner = tokenizers.ByteLevelBPETokenizer()
         specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
@@ -41,14 +52,17 @@ def make_tokenizer(family):
     if family.startswith("deberta"):
         specials = [(token, 0.0) for token in ["[PAD]", "[CLS]", "[SEP]", "[UNK]"]]
         return hf.DebertaV2Tokenizer(vocab=[*specials, *scored])
-    if family == "xlm-roberta":
+    if family in ("xlm-roberta", "camembert"):
         specials = [(token, 0.0) for token in ["<s>", "<pad>", "</s>", "<unk>"]]
-        return hf.XLMRobertaTokenizer(vocab=[*specials, *scored, ("<mask>", 0.0)])
+        kind = hf.CamembertTokenizer if family == "camembert" else hf.XLMRobertaTokenizer
+        return kind(vocab=[*specials, *scored, ("<mask>", 0.0)])
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]
+    if family == "mpnet":
+        tokens = ["<s>", "<pad>", "</s>", "[UNK]", "<mask>", *letters]
     tokens += [f"##{letter}" for letter in letters] + [word[:4] for word in WORDS[:14]]
     vocabulary = {token: i for i, token in enumerate(dict.fromkeys(tokens))}
-    kind = hf.DistilBertTokenizer if family == "distilbert" else hf.BertTokenizer
-    return kind(vocab=vocabulary, do_lower_case=False)
+    kinds = {"distilbert": hf.DistilBertTokenizer, "mpnet": hf.MPNetTokenizer}
+    return kinds.get(family, hf.BertTokenizer)(vocab=vocabulary, do_lower_case=False)
 
 
 def save_encoder(folder, family, head, **settings):

@@ -27,9 +27,17 @@ DEBERTA_RATES = {
     "cls_dropout": 0.3,
     "pooler_dropout": 0.4,
 }
+MODERNBERT_RATES = {
+    "embedding_dropout": 0.1,
+    "attention_dropout": 0.2,
+    "mlp_dropout": 0.3,
+    "classifier_dropout": 0.4,
+}
 
 
 def rates_for(case):
+    if case.family.startswith("modernbert"):
+        return MODERNBERT_RATES
     if case.family.startswith("deberta"):
         return DEBERTA_RATES
     if case.writes_text:

@@ -21,6 +21,8 @@ FAMILIES = {
     "electra": SIZES | {"hidden_size": 32, "embedding_size": 16},
     "deberta-v2": DEBERTA_V3 | SIZES | {"hidden_size": 32, "max_relative_positions": 8},
     "distilbert": {"dim": 32, "hidden_dim": 48, "n_heads": 2, "n_layers": 2},
+    "mpnet": SIZES | {"hidden_size": 32},
+    "modernbert": SIZES | {"hidden_size": 32, "pad_token_id": 0, "local_attention": 4},
 }
 PROMPTS = {"query": "query : ", "document": "text : text "}
 BATCH, STEPS, TOLERANCE = 7, 10, 1e-4
@@ -110,6 +112,8 @@ CASES = {
     "deberta": ("pairs", "multiple_negatives_ranking", {"family": "deberta-v2"}, {}),
     "cosent": ("scored", "cosent", {"family": "distilbert"}, {}),
     "cosine": ("scored", "cosine_similarity", {"family": "electra"}, {}),
+    "mpnet": ("pairs", "multiple_negatives_ranking", {"family": "mpnet"}, {}),
+    "modernbert": ("triplets", "multiple_negatives_ranking", {"family": "modernbert"}, {}),
     "matryoshka-dense-prompts": (
         "triplets",
         "multiple_negatives_ranking",

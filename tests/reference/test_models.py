@@ -192,7 +192,7 @@ def test_ten_steps_match_pytorch_and_load_back(case, train, measured, tmp_path):
         train_file=data,
         do_train=True,
         # Span corruption's targets may be about a fifth as long as its sources.
-        max_seq_length=5 * LONGEST if case.head == "span_corruption" else LONGEST,
+        max_seq_length=5 * LONGEST if case.head == "span_corruption" else case.longest,
         **({"max_target_length": LONGEST} if case.head == "seq2seq" else {}),
         per_device_train_batch_size=size,
         max_steps=steps,

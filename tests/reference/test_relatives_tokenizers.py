@@ -7,6 +7,7 @@ import random
 import unicodedata
 
 import pytest
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from test_tokenizers import (
     ADDED,
     AWKWARD,
@@ -25,7 +26,6 @@ from test_tokenizers import (
     reference_for,
     shuffled,
 )
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import AutoTokenizer
 
 TEXTS = [*AWKWARD, *shuffled(AWKWARD, 50), "<s>NOTUSED a </s>NOTUSED<unk>NOTUSED"]
@@ -71,7 +71,7 @@ def test_mpnet(pieces, tmp_path):
 
 
 def test_camembert(tmp_path):
-    """From a SentencePiece model that starts as CamemBERT's does, and from what that is saved as."""
+    """From a SentencePiece model that starts as CamemBERT's does, and from a tokenizer.json."""
     model = ModelProto.FromString((folder_of(T5) / "spiece.model").read_bytes())
     kinds = ModelProto.SentencePiece
     firsts = [("<unk>", kinds.UNKNOWN), ("<s>", kinds.CONTROL), ("</s>", kinds.CONTROL)]
@@ -90,7 +90,9 @@ def test_camembert(tmp_path):
 
     reference.save_pretrained(tmp_path / "theirs")
     compare(tmp_path / "theirs", AutoTokenizer.from_pretrained(tmp_path / "theirs"), TEXTS)
-    (tmp_path / "theirs/tokenizer_config.json").write_text('{"tokenizer_class": "CamembertTokenizer"}')
+    (tmp_path / "theirs/tokenizer_config.json").write_text(
+        '{"tokenizer_class": "CamembertTokenizer"}'
+    )
     compare(tmp_path / "theirs", AutoTokenizer.from_pretrained(tmp_path / "theirs"), TEXTS)
 
 

@@ -18,11 +18,11 @@ def save_cross_encoder(folder, family, **settings):
     return CrossEncoder(str(folder), device="cpu", model_kwargs={"attn_implementation": "eager"})
 
 
-def make_queries(count, positives, negatives):
+def make_queries(count, positives, negatives, words=5):
     draw = random.Random(1)
 
     def texts(choices):
-        return [" ".join(draw.choices(WORDS, k=5)) for _ in range(draw.choice(choices))]
+        return [" ".join(draw.choices(WORDS, k=words)) for _ in range(draw.choice(choices))]
 
     return [
         {"query": texts([1])[0], "positive": texts(positives), "negative": texts(negatives)}
@@ -47,12 +47,15 @@ def as_pairs(queries):
         ("roberta", "micro-batches", "pairs"),
         ("xlm-roberta", "whole", "lists"),
         ("electra", "micro-batches", "pairs"),
+        ("camembert", "whole", "pairs"),
+        ("mpnet", "whole", "lists"),
+        ("modernbert", "micro-batches", "pairs"),
         ("deberta-v2", "micro-batches", "pairs"),
     ],
 )
 def test_reranker_trains_as_pytorch_does(family, split, form, train, measured, tmp_path):
     encoder = save_cross_encoder(tmp_path / "model", family).eval()
-    queries = make_queries(STEPS * BATCH // 5, [2], [3])
+    queries = make_queries(STEPS * BATCH // 5, [2], [3], words=15 if family == "mpnet" else 5)
     pairs = as_pairs(queries)
     if form == "soft labels":
         pairs = [pair | {"label": i % 5 / 4} for i, pair in enumerate(pairs)]
@@ -70,6 +73,7 @@ def test_reranker_trains_as_pytorch_does(family, split, form, train, measured, t
         *(train, measured, encoder.model, pairs, loss_of, split),
         model_name_or_path=tmp_path / "model",
         train_file=write_rows(tmp_path / "train.jsonl", queries if form == "lists" else pairs),
+        max_seq_length=178,
         **({} if form == "lists" else {"task": "reranking"}),
     )
     texts = [(pair["query"], pair["passage"]) for pair in pairs]

@@ -31,6 +31,8 @@ def make_rows(count, tags=TAGS, longest=9):
 
 def tokenize(tokenizer, rows):
     words = [row["tokens"] for row in rows]
+    if type(tokenizer) is hf.TokenizersBackend:  # ModernBERT's class ignores add_prefix_space
+        words = [[f" {word}" for word in row] for row in words]
     return tokenizer(words, is_split_into_words=True, padding=True, return_tensors="pt")
 
 
@@ -52,12 +54,15 @@ def align(word_ids, tags, label_all_tokens):
         ("roberta", "ranks", False),
         ("xlm-roberta", "micro-batches", False),
         ("electra", "whole", True),
+        ("camembert", "whole", False),
+        ("mpnet", "micro-batches", False),
+        ("modernbert", "whole", False),
         ("deberta-v3", "ranks", False),
     ],
 )
 def test_tagging_trains_as_pytorch_does(family, split, label_all_tokens, train, measured, tmp_path):
     model, tokenizer = save_tagger(tmp_path / "model", family)
-    rows = make_rows(STEPS * BATCH)
+    rows = make_rows(STEPS * BATCH, longest=40 if family == "mpnet" else 9)
 
     def loss_of(model, batch):
         inputs = tokenize(tokenizer, batch)
@@ -72,6 +77,7 @@ def test_tagging_trains_as_pytorch_does(family, split, label_all_tokens, train, 
         model_name_or_path=tmp_path / "model",
         train_file=write_rows(tmp_path / "train.jsonl", rows),
         label_all_tokens=label_all_tokens,
+        max_seq_length=178,
     )
     assert list(hf.AutoConfig.from_pretrained(output).id2label.values()) == TAGS
 
@@ -129,7 +135,7 @@ def test_entities_in_plain_text_equal_the_pipelines(train, measured, tmp_path):
             assert ours == {"label": label, "start": start, "end": end, "text": text[start:end]}
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "modernbert"])
 def test_spans_give_the_labels_that_words_give(family, tmp_path):
     save_tagger(tmp_path / "model", family)
     words = ["the", "Anna", "Okafor", "visited", "Zürich", "Berlin", "Monday"]

@@ -51,6 +51,26 @@ DEBERTA_V2 = ENCODER | {
     "type_vocab_size": 2,
     "embedding_size": 24,
 }
+# The longest example spans seven windows.
+MODERNBERT = ENCODER | {"num_hidden_layers": 4, "local_attention": 6, "classifier_pooling": "mean"}
+MODERNBERT |= dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"])
+MODERNBERT |= {"pad_token_id": 1}
+# Each option that the published models leave at its default.
+UNUSUAL_MODERNBERT = MODERNBERT | {
+    **dict.fromkeys(["attention_bias", "mlp_bias", "norm_bias", "classifier_bias"], True),
+    "decoder_bias": False,
+    "classifier_pooling": "cls",
+    "hidden_activation": "silu",
+    "classifier_activation": "gelu_new",
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        "full_attention": {"rope_type": "default", "rope_theta": 700.0},
+    },
+}
+PAST_MPNETS_BUCKETS = 140
+MPNET = ENCODER | {"max_position_embeddings": PAST_MPNETS_BUCKETS + 2, "layer_norm_eps": 1e-5}
 
 FAMILIES = {
     "bert": (hf.BertConfig, ENCODER),
@@ -61,6 +81,10 @@ FAMILIES = {
     "electra": (hf.ElectraConfig, ENCODER | {"embedding_size": 24, "hidden_act": "silu"}),
     "deberta-v3": (hf.DebertaV2Config, DEBERTA_V3),
     "deberta-v2": (hf.DebertaV2Config, DEBERTA_V2),
+    "camembert": (hf.CamembertConfig, ENCODER | {"type_vocab_size": 1}),
+    "mpnet": (hf.MPNetConfig, MPNET),
+    "modernbert": (hf.ModernBertConfig, MODERNBERT),
+    "modernbert-unusual": (hf.ModernBertConfig, UNUSUAL_MODERNBERT),
     "t5": (hf.T5Config, T5),
     "flan-t5": (hf.T5Config, GATED),
     "mt5": (hf.MT5Config, GATED),
@@ -88,16 +112,31 @@ class Case:
     def writes_text(self):
         return HEADS[self.head] is hf.AutoModelForSeq2SeqLM
 
+    @property
+    def longest(self):
+        return PAST_MPNETS_BUCKETS if self.family == "mpnet" else LONGEST
+
     def __str__(self):
         return f"{self.family}-{self.head}"
 
 
-ENCODERS = ["bert", "distilbert", "roberta", "xlm-roberta", "electra"]
+ENCODERS = [
+    "bert",
+    "distilbert",
+    "roberta",
+    "xlm-roberta",
+    "camembert",
+    "mpnet",
+    "modernbert",
+    "electra",
+]
 CASES = [
     *(Case(family, head) for family in ENCODERS for head in ["qa", "mlm", "classification"]),
     Case("bert", "regression"),
     Case("roberta", "regression"),
     Case("bert-relu", "mlm"),
+    Case("modernbert-unusual", "mlm"),
+    Case("modernbert-unusual", "regression"),
     *(Case("deberta-v3", head) for head in ["qa", "mlm", "classification"]),
     Case("deberta-v2", "mlm"),
     Case("deberta-v2", "regression"),
@@ -131,7 +170,7 @@ def make_examples(case, count, seed=0):
 
     examples = []
     for index in range(count):
-        length = LONGEST if index == 0 else draw.randint(3, LONGEST)
+        length = case.longest if index == 0 else draw.randint(3, case.longest)
         example = {"ids": words(length)}
         if index == 0:
             example["ids"][4:6] = [0, 1]

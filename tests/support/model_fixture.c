@@ -18,12 +18,22 @@
 
 const char FIXTURE_BERT[] = ENCODER("bert", "\"num_labels\": 3");
 const char FIXTURE_ROBERTA[] = ENCODER("roberta", "\"num_labels\": 3, \"type_vocab_size\": 1");
+/* Its dropouts are off by default. */
+#define MODERNBERT(more)                                                                      \
+    ENCODER("modernbert", "\"num_labels\": 3, \"local_attention\": 4, \"mlp_dropout\": 0.1, " \
+                          "\"embedding_dropout\": 0.1, \"classifier_dropout\": 0.1, " more)
+
+const char FIXTURE_MODERNBERT[] = MODERNBERT("\"classifier_pooling\": \"mean\"");
 const char FIXTURE_T5[] = T5("t5", "\"feed_forward_proj\": \"relu\"");
 const char FIXTURE_GATED_T5[] =
     T5("t5", "\"feed_forward_proj\": \"gated-gelu\", \"tie_word_embeddings\": false");
 
 static const char REGRESSOR[] = ENCODER("xlm-roberta", "\"num_labels\": 1");
 static const char ELECTRA[] = ENCODER("electra", "\"embedding_size\": 18");
+static const char MPNET[] = ENCODER("mpnet", "\"num_labels\": 3");
+static const char BIASED_MODERNBERT[] =
+    MODERNBERT("\"attention_dropout\": 0.1, \"attention_bias\": true, \"mlp_bias\": true, "
+               "\"norm_bias\": true, \"classifier_bias\": true, \"decoder_bias\": false");
 static const char MT5[] = T5("mt5", "\"feed_forward_proj\": \"silu\"");
 static const char DEBERTA_V3[] = ENCODER(
     "deberta-v2", "\"relative_attention\": true, \"pos_att_type\": \"p2c|c2p\", "
@@ -53,6 +63,10 @@ const ModelCase MODEL_CASES[] = {
     {DEBERTA_V3, &QA_HEAD},
     {DEBERTA_V3, &CLASSIFICATION_HEAD},
     {DEBERTA_WITH_CONVOLUTION, &MASKED_LM_HEAD},
+    {MPNET, &MASKED_LM_HEAD},
+    {FIXTURE_MODERNBERT, &QA_HEAD},
+    {FIXTURE_MODERNBERT, &CLASSIFICATION_HEAD},
+    {BIASED_MODERNBERT, &MASKED_LM_HEAD},
     {FIXTURE_T5, NULL},
     {FIXTURE_GATED_T5, NULL},
     {MT5, NULL},

@@ -16,7 +16,8 @@ typedef struct {
 /* Every family with every head that it has, and each kind of T5. */
 extern const ModelCase MODEL_CASES[];
 extern const int MODEL_CASE_COUNT;
-extern const char FIXTURE_BERT[], FIXTURE_ROBERTA[], FIXTURE_T5[], FIXTURE_GATED_T5[];
+extern const char FIXTURE_BERT[], FIXTURE_ROBERTA[], FIXTURE_MODERNBERT[], FIXTURE_T5[],
+    FIXTURE_GATED_T5[];
 
 /* The CPU back end's memory can be read by the host between calls. */
 typedef struct {

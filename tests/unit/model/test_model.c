@@ -365,6 +365,21 @@ TEST(t5_trains_in_fp16_with_activations_past_its_range) {
     }
 }
 
+TEST(modernbert_trains_in_fp16_with_activations_past_its_range) {
+    ModelFixture *each[2];
+    for (int half = 0; half < 2; half++) {
+        each[half] = model_fixture_new((ModelCase){FIXTURE_MODERNBERT, &QA_HEAD},
+                                       half ? DTYPE_F16 : DTYPE_F32);
+        scale_tensor(each[half], "model.layers.0.mlp.Wi.weight", 256);
+        each[half]->loss_weight = 256;
+    }
+    const double loss = run(each[0], FIXTURE_TRAIN);
+    CHECK_NEAR(run(each[1], FIXTURE_TRAIN), loss, 0.002 * loss);
+    CHECK_NEAR(difference(each[0], copy_gradients(each[1]), copy_gradients(each[0])), 0, 0.01);
+    model_fixture_free(each[0]);
+    model_fixture_free(each[1]);
+}
+
 TEST(padding_takes_no_gradient) {
     ModelFixture *fixture = model_fixture_new((ModelCase){FIXTURE_ROBERTA, &QA_HEAD}, DTYPE_F32);
     const char *TABLES[] = {"roberta.embeddings.word_embeddings.weight",
@@ -444,6 +459,20 @@ TEST(bert_large_has_its_known_size) {
     CHECK_INT(model_parameters(model), 334094338);
     CHECK_INT(dry_height(model, &model->units[1], shape) / shape.tokens / KIB, 32);
     CHECK_NEAR(model_flops(model, &shape), 12288.0 * 24 * 6 * (12 * 1024 + 2 * 384) * 1024, 1);
+    model_free(model);
+}
+
+TEST(modernbert_base_has_its_known_size_and_counts_only_the_scores_in_a_window) {
+    enum { LENGTH = 8192, WIDTH = 768, WINDOW = 64 };
+    Model *model = model_of("{\"model_type\": \"modernbert\"}", &MASKED_LM_HEAD);
+    CHECK_INT(model_parameters(model), 149655232);
+    double windowed = 0;
+    for (int query = 0; query < LENGTH; query++)
+        windowed += (double)(min64(query + WINDOW, LENGTH - 1) - max64(query - WINDOW, 0) + 1);
+    const double linear = 22.0 * LENGTH * WIDTH * (4 * WIDTH + 3 * 1152);
+    const double attention = 2.0 * WIDTH * (8.0 * LENGTH * LENGTH + 14 * windowed);
+    const BatchShape shape = batch_longest(model, 2, LENGTH, 0);
+    CHECK_NEAR(model_flops(model, &shape), 2 * 6 * (linear + attention), 1);
     model_free(model);
 }
 
