@@ -84,8 +84,10 @@ static bool is_kind(Node *node, yaml_node_type_t type) {
 }
 
 static bool is_null(Node *node) {
-    if (!is_kind(node, YAML_SCALAR_NODE) || node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
-        return !node;
+    if (!node)
+        return true;
+    if (node->type != YAML_SCALAR_NODE || node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return false;
     const char *text = (const char *)node->data.scalar.value;
     return !*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0;
 }
