@@ -1,8 +1,8 @@
 /* Whole runs of token classification, reranking and classification with several labels or class
  * weights: memory settings and resuming change no bit, and each can be planned and swept. */
-#include "base/alloc.h"
 #include "tests/support/data_fixture.h"
 #include "tests/support/runs/saved_runs.h"
+#include "tests/support/runs/text_models.h"
 
 #define OFFLOADED                                                                                \
     "--activation_checkpointing.cpu_checkpointing --zero_optimization.offload_param.device cpu " \
@@ -17,27 +17,13 @@ static const char *tiny_model(const char *task) {
     return test_format("--config_name bert --device cpu --bf16 --max_seq_length 8 --task %s", task);
 }
 
-/* Twelve lines like `row`, with a digit for each "#" that varies from line to line. */
-static const char *vary(const char *row) {
-    const char *rows = "";
-    for (int i = 0; i < 12; i++) {
-        char *line = xstrdup(row);
-        int range = 10;
-        for (char *mark; (mark = strchr(line, '#')); range = 3)
-            *mark = (char)('0' + i % range);
-        rows = test_format("%s%s\n", rows, line);
-        free(line);
-    }
-    return rows;
-}
-
 static void check_task(const char *task, const char *row) {
     const char *model = tiny_model(task);
     const char *run =
         test_format("%s --train_file %s --validation_split_percentage 25 --max_steps 6 "
                     "--per_device_train_batch_size 2 --gradient_accumulation_steps 2 "
                     "--learning_rate 1e-3 --token_cache_dir tokens",
-                    model, test_write("rows.jsonl", vary(row)));
+                    model, test_write("rows.jsonl", varied_rows(row)));
     TRAIN_OK("%s --output_dir whole --save_steps 2", run);
     TRAIN_OK("%s --output_dir rest --resume_from_checkpoint whole/checkpoint-2 " OFFLOADED, run);
     check_same_run("whole", "rest");
