@@ -94,6 +94,11 @@ static bool read_flag(Parser *p, const char *name) {
     for (int flag = 0; flag < COUNT_OF(TEXT_FLAGS); flag++)
         if (strcmp(name, TEXT_FLAGS[flag]) == 0)
             return take_text(p, flag);
+    if (strcmp(name, "line_by_line") == 0) {
+        arguments->line_by_line = true;
+        return !strchr(p->argv[p->at], '=') ||
+               input_error(p->error, "command line: --line_by_line takes no value");
+    }
     if (strcmp(name, "keep_columns") == 0)
         return take_value(p, name, &arguments->keep_columns);
     if (strcmp(name, "output_file") == 0)

@@ -15,6 +15,7 @@ typedef struct {
     char *source;           /* the input files, as in data/files/source.h; or NULL */
     TextFlag first, second; /* the texts of each row */
     const char *keep_columns, *output_file;
+    bool line_by_line;   /* the input is plain text, whatever its first lines look like */
     char **config_words; /* an stb_ds array, for config_load */
 } Arguments;
 

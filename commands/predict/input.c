@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/containers.h"
+#include "base/log.h"
 #include "data/files/source.h"
 #include "data/samples/own_ids.h"
 
@@ -51,7 +52,7 @@ static bool open_pipe(Input *input, int descriptor, const char *name, Error *err
 
 bool input_locate(Input *input, const Arguments *arguments, Error *error) {
     const char *source = arguments->source;
-    *input = (Input){0};
+    *input = (Input){.line_by_line = arguments->line_by_line};
     if (arguments->first.name)
         return write_flag_rows(input, arguments, error);
     if (!source || strcmp(source, "-") == 0 || strcmp(source, "/dev/stdin") == 0)
@@ -85,13 +86,7 @@ static bool open_piped_table(Input *input, const DataOptions *options, int flags
     return pipe_copy_rest(input->pipe, error);
 }
 
-bool input_open(Input *input, const DataOptions *options, int flags, Error *error) {
-    if (input->is_open)
-        return true;
-    input->is_open = true;
-    flags |= TABLE_TEST_FILE | TABLE_KEEP_BAD_ROWS;
-    if (input->pipe)
-        return open_piped_table(input, options, flags, error);
+static bool open_files(Input *input, const DataOptions *options, int flags, Error *error) {
     input->holds_tokens = is_token_file(input->source);
     if (input->holds_tokens)
         return true;
@@ -99,6 +94,28 @@ bool input_open(Input *input, const DataOptions *options, int flags, Error *erro
         return false;
     input->holds_tokens = holds_own_ids(&input->table.header.row);
     return true;
+}
+
+/* Plain lines may happen to look like a header or like CoNLL, and some would then get no answer. */
+static void note_guessed_format(const Input *input) {
+    const Table *table = &input->table;
+    const bool name_tells = !input->pipe && table->path && !strcasestr(table->path, ".txt") &&
+                            strchr(path_base_name(table->path), '.');
+    if ((table->delimited || table->conll) && !name_tells)
+        log_note("%s is read as %s; if each line is a text, add --line_by_line", input->name,
+                 table->conll ? "CoNLL, with a word on each line" : "a table");
+}
+
+bool input_open(Input *input, const DataOptions *options, int flags, Error *error) {
+    if (input->is_open)
+        return true;
+    input->is_open = true;
+    flags |= TABLE_TEST_FILE | TABLE_KEEP_BAD_ROWS | (input->line_by_line ? TABLE_PREFER_PLAIN : 0);
+    const bool ok = (input->pipe ? open_piped_table : open_files)(input, options, flags, error);
+    note_guessed_format(input);
+    if (ok && input->line_by_line && !input->is_empty && !input->table.plain.reader)
+        log_note("no effect: line_by_line: %s is not plain text", input->name);
+    return ok;
 }
 
 void input_rename_in(const Input *input, Error *error) {

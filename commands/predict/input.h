@@ -12,7 +12,8 @@ typedef struct {
     Pipe *pipe;
     int own_descriptor;  /* of a named pipe, or 0 */
     TemporaryFile texts; /* the flags' rows, as JSON Lines */
-    bool is_typed;       /* on a terminal */
+    bool line_by_line;
+    bool is_typed; /* on a terminal */
 
     /* These hold after input_open. */
     bool is_open, is_empty;

@@ -72,6 +72,24 @@ TEST(every_row_gets_one_line_in_order) {
     CHECK_HOLDS(plain.err, "texts cut to max_seq_length: 1");
 }
 
+TEST(a_line_that_looks_like_a_header_is_noted_and_can_be_a_text) {
+    train_classifier();
+    const Outcome guessed = program_ok(PREDICT "%s", test_write("a.txt", "w5, comment\nw6, w7\n"));
+    CHECK_HOLDS(guessed.err,
+                "a.txt is read as a table; if each line is a text, add --line_by_line");
+    CHECK_HOLDS(program_ok(PREDICT "--line_by_line a.txt").out,
+                test_format("{\"id\": \"1\", %s", answer_to("w6,w7")));
+}
+
+TEST(a_model_of_the_first_release_is_known_by_its_class) {
+    const Outcome outcome =
+        program_ok("predict %s %s --device cpu --token_cache_dir ids",
+                   test_source_path("tests/fixtures/checkpoint-format-1/adafactor"),
+                   test_write("a.jsonl", "{\"input_ids\": [2, 3, 4]}\n"));
+    CHECK_HOLDS(outcome.err, "the task is taken to be qa");
+    CHECK(number_at(parse_json(outcome.out), "score") > 0);
+}
+
 TEST(token_ids_and_token_files_get_the_answers_of_their_texts) {
     train_classifier();
     const char *expected = test_format("{\"id\": \"0\", %s", answer_to("w11"));
