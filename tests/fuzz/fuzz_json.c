@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/json_writer.h"
 #include "base/text.h"
+#include "config/grid.h"
 #include "config/remembered.h"
 #include "run/saving/task_config.h"
 #include "tasks/registry.h"
@@ -32,6 +33,7 @@ static const char *const SEEDS[] = {
      "d`}, "
      "`settings`: {`doc_stride`: 0, `source_prefix`: `e`, `early_stopping`: `never`}}"),
     "--learning_rate 3e-5 --bf16 --zero_optimization.stage=2 --optimizer.params.betas=[0.8,0.9]",
+    "--seed 1,2 --source_prefix a\\,b,c --grid {max_steps:[1,null],fp16:[{enabled:true},{}]}",
 };
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
@@ -86,12 +88,25 @@ static void try_config(int argc, char *const *argv) {
     config_free(&config);
 }
 
+static void try_grid(int argc, char *const *argv) {
+    Grid grid;
+    Config config;
+    if (fuzz_accepted(grid_read(argc, argv, &grid, &fuzz_error))) {
+        ASSERT(grid.point_count > 0 && grid.point_count % grid.seed_count == 0);
+        free(grid_label(&grid, grid.point_count - 1, true));
+        if (fuzz_accepted(grid_config(&grid, grid.point_count - 1, NULL, &config, &fuzz_error)))
+            config_free(&config);
+    }
+    grid_free(&grid);
+}
+
 static void try_flags(Slice text) {
     char *line = xstrndup(text.bytes, text.length), *rest = line, *argv[32];
     int argc = 0;
     while (rest && argc < COUNT_OF(argv))
         argv[argc++] = strsep(&rest, " ");
     try_config(argc, argv);
+    try_grid(argc, argv);
     free(line);
 }
 
