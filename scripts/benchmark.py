@@ -81,6 +81,16 @@ SENTENCES = {"task": "classification", "max_seq_length": 128, "dataloader_drop_l
 MINILM = bert(384, 6) | {"num_attention_heads": 12}
 BERT_LARGE = bert(1024, 24)
 T5_BASE = t5(12, 64, 3072) | {"d_model": 768, "num_layers": 12}
+DEBERTA_V3_LARGE = BERT_LARGE | {
+    "model_type": "deberta-v2",
+    "vocab_size": 128100,
+    "relative_attention": True,
+    "pos_att_type": "p2c|c2p",
+    "position_buckets": 256,
+    "norm_rel_ebd": "layer_norm",
+    "share_att_key": True,
+    "position_biased_input": False,
+}
 T5_LARGE = t5(16, 64, 4096)
 T5_3B = t5(32, 128, 16384)
 T5_11B = t5(128, 128, 65536)
@@ -127,6 +137,7 @@ ROWS = {
     "L-mini": Row(MINILM, 32, 0.6, FP16 | SENTENCES, on_sst2=True),
     "N": Row(T5_BASE, 32, 70, BF16 | GENERATE | {"num_beams": 1}),
     "N-beams": Row(T5_BASE, 32, 90, BF16 | GENERATE | {"num_beams": 4}),
+    "Q": Row(DEBERTA_V3_LARGE, 32, 68, FP16),
     "T": Row(bert(768, 12), 256, 45, BF16 | PAIRS, on_squad=True),
     "U": Row(bert(768, 12), 4096, 1000, BF16 | PAIRS | SMALL_GPU | AUTO, on_squad=True),
     "K": Row(bert(768, 12), 8, 1200, {"device": "cpu"}, on_squad=True),

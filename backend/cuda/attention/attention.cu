@@ -1,5 +1,5 @@
 /* The attention ops: the choice of kernels, and the small passes before and after the backward. */
-#include "backend/cuda/attention/attention.cuh"
+#include "backend/cuda/attention/disentangled/disentangled.cuh"
 #include "backend/cuda/launch.cuh"
 
 enum { THREADS = 256, QUAD = 4 };
@@ -95,7 +95,9 @@ static bool suits_hopper(const Device *device, const Attention *op) {
 void cuda_attention(Device *device, const Attention *op) {
     if (op->q_rows == 0 || count_pairs(*op) == 0)
         return;
-    if (!suits_tensor_cores(device, op))
+    if (is_disentangled(op))
+        disentangled_attention_forward(device, op, suits_tensor_cores(device, op));
+    else if (!suits_tensor_cores(device, op))
         attention_portable_forward(device, op);
     else if (suits_hopper(device, op))
         attention_hopper_forward(device, op);
@@ -158,7 +160,10 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) &&
                               pack_aligned(op.dout) && pack_aligned(op.dq) && pack_aligned(op.dk) &&
                               pack_aligned(op.dv);
-    if (tensor_cores && suits_hopper_backward(device, &op)) {
+    if (is_disentangled(f)) {
+        prepare(device, &op);
+        disentangled_attention_backward(device, &op, tensor_cores);
+    } else if (tensor_cores && suits_hopper_backward(device, &op)) {
         hopper_backward(device, &op);
     } else {
         prepare(device, &op);

@@ -1,38 +1,11 @@
 /* Attention's forward pass on tensor cores: one pass over the keys, with a running softmax. */
 #include "backend/cuda/attention/queries.cuh"
+#include "backend/cuda/attention/softmax.cuh"
 
 template <typename S> struct ForwardShared {
     HeadTile<S, S::KEPT> q;
     KeyStage<S> stages[S::STAGES];
 };
-
-/* One query's softmax so far, in base 2. Four lanes share a query, each with part of its sum. */
-struct Softmax {
-    float peak, sum;
-    uint32_t word;
-};
-
-/* Turns scores into weights relative to the new peak, and brings older sums to that peak too. */
-template <int N, int OUT_N>
-DEVICE_FN void advance_softmax(Softmax &softmax, int half, float (&scores)[N][4],
-                               float (&out)[OUT_N][4], float scale) {
-    float top = -INFINITY;
-    EACH(n, N) {
-        top = fmaxf(top, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
-    }
-    const float peak = fmaxf(softmax.peak, scale * group_max<4>(top));
-    const float shrink = quick_exp2(softmax.peak - peak);
-    softmax.peak = peak;
-    softmax.sum *= shrink;
-    EACH(i, 2 * N) {
-        float &score = scores[i / 2][2 * half + i % 2];
-        score = quick_exp2(scale * score - peak);
-        softmax.sum += score;
-    }
-    EACH(i, 2 * OUT_N) {
-        out[i / 2][2 * half + i % 2] *= shrink;
-    }
-}
 
 template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const Attention &op) {
     typedef typename S::Element T;
@@ -47,14 +20,10 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const A
     fetch_keys(first_copier<S>(), shared.stages[0], op, pair, query,
                first_key_tile<S>(pair, query));
 
-    const int row = warp_id() * S::WARP_ROWS, first = query + row, rows = pair.queries - first;
+    const int row = warp_id() * S::WARP_ROWS, first = query + row;
     const uint32_t threshold = dropout_threshold(op.dropout);
-    const uint32_t lanes_word =
-        query_word(op, pair.q_row + min(first + lane_id(), pair.queries - 1), pair.head);
     Softmax softmax[2 * M];
-    EACH(r, 2 * M) {
-        softmax[r] = {LOWEST_SCORE, 0, __shfl_sync(ALL_LANES, lanes_word, 8 * r + lane_id() / 4)};
-    }
+    start_softmax(softmax, op, pair, first);
 
     float out[M][S::HEAD / 8][4] = {};
     stream_keys<S>(shared.stages, op, pair, query, [&](const KeyStage<S> &stage, int key) {
@@ -74,21 +43,7 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const A
         to_fragments<S>(weights, scores);
         multiply_fragments<S>(out, weights, stage.v, 0);
     });
-    if (rows <= 0)
-        return;
-
-    EACH(r, 2 * M) {
-        const float sum = group_sum<4>(softmax[r].sum);
-        const float factor = __fdividef(dropout_gain(op.dropout), sum);
-        EACH(i, S::HEAD / 4) {
-            out[r / 2][i / 2][r % 2 * 2 + i % 2] *= factor;
-        }
-        const int own = 8 * r + lane_id() / 4;
-        if (own < rows && lane_id() % 4 == 0)
-            op.log_sums[stat_index(op, pair, first + own)] =
-                (softmax[r].peak + __log2f(sum)) * LN_2;
-    }
-    store_sums<T>(op.out, out_index(op, pair, first), out_stride(op), rows, out, 1);
+    finish_softmax<typename S::Element>(softmax, out, op, pair, first);
 }
 
 /* The numbers are the head size, warps, M, streamed keys and blocks. */

@@ -144,6 +144,13 @@ static float sharpness_of(const char *options) {
     return has(options, "steep") ? 6 : has(options, "sharp") ? 1.5f : 1;
 }
 
+/* Tensor cores round each position term of a score to fp16, in bf16 too. */
+static double log_sum_noise(const OpTest *test, const Attention *op, const char *options) {
+    if (is_disentangled(op) && test->subject->kind == DEVICE_CUDA && op->type != DTYPE_F32)
+        return roundoff(DTYPE_F16);
+    return has(options, "unrounded") ? 4 * roundoff(DTYPE_F16) : 0;
+}
+
 static void attention_case(OpTest *test, DType type, int32_t head_size, const Batch *batch,
                            const char *options) {
     int64_t width = (int64_t)batch->heads * head_size, gap = has(options, "gaps")       ? 8
@@ -196,7 +203,7 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
             test, result(test, &op,
                          (Operand){"out", type, op.q_rows, width, ROLE_OUTPUT, .typical = 0.25}));
         op.log_sums = OUTPUT(test, "log_sums", DTYPE_F32, op.heads, op.q_rows, .typical = 1,
-                             .noise = has(options, "unrounded") ? 4 * roundoff(DTYPE_F16) : 0);
+                             .noise = log_sum_noise(test, &op, options));
         op_attention(test->device, &op);
         if (!has(options, "cache") && !has(options, "forward"))
             backward(test, &op, options);
