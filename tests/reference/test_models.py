@@ -76,7 +76,7 @@ def check_head_output(case, ours, model, examples):
         if case.head == "qa":
             logits = torch.cat([torch.cat([o.start_logits, o.end_logits]).T for o in outputs])
         else:
-            logits = torch.cat([o.logits for o in outputs])
+            logits = torch.cat([o.logits.view(1, -1) for o in outputs])
         got = torch.tensor(ours["output"]).view(-1, ours["stride"])[:, : logits.shape[1]]
         assert error(got, logits) < TOLERANCE
 
