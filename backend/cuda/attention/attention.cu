@@ -1,5 +1,6 @@
 /* The attention ops: the choice of kernels, and the small passes before and after the backward. */
-#include "backend/cuda/attention/disentangled/disentangled.cuh"
+#include "backend/cuda/attention/attention.cuh"
+#include "backend/cuda/attention/disentangled/passes.cuh"
 #include "backend/cuda/launch.cuh"
 
 enum { THREADS = 256, QUAD = 4 };

@@ -1,5 +1,6 @@
 /* Disentangled attention: the choice of kernels, and the sum of the tables' gradients. */
 #include "backend/cuda/attention/disentangled/disentangled.cuh"
+#include "backend/cuda/attention/disentangled/passes.cuh"
 
 enum { THREADS = 256 };
 

@@ -37,11 +37,6 @@ struct KeptTile {
     int first;  /* in the sequence */
 };
 
-/* The op, in which backward needs the deltas and words. `tensor_cores` says whether the operands
- * other than the tables suit them. */
-void disentangled_attention_forward(Device *device, const Attention *op, bool tensor_cores);
-void disentangled_attention_backward(Device *device, const Backward *op, bool tensor_cores);
-
 /* For heads of 64 in 16 bits and aligned rows. */
 void disentangled_forward_on_tensor_cores(Device *device, const Sweep *sweep);
 void disentangled_sweep_on_tensor_cores(Device *device, Sweep *sweep);
