@@ -224,9 +224,15 @@ $(BUILD)/gpus.stamp: FORCE
 # The first build of a tree installs any library that is missing, as does the first after the list
 # of them has changed.
 $(BUILD)/ready: scripts/setup.sh
-	@printf '#include <%s.h>\n' cblas lz4 snappy-c stb/stb_ds utf8proc yaml zlib zstd | \
+	@printf '#include <%s.h>\n' cblas curl/curl lz4 snappy-c stb/stb_ds utf8proc yaml zlib zstd | \
 	    $(CC) -E - >/dev/null 2>&1 || scripts/setup.sh --no-build
 	@mkdir -p $(@D) && touch $@
+
+# That may install the CUDA toolkit too. Make starts again once it has made a file that it includes,
+# and so finds the toolkit in time for this same build.
+ifneq ($(filter all train demo test test-gpu install,$(or $(MAKECMDGOALS),all)),)
+include $(BUILD)/ready
+endif
 
 include tests/fuzz/rules.mk
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
