@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/log.h"
 
 Path path_in(const char *folder, const char *name) {
@@ -138,4 +139,11 @@ bool folder_remove(const char *folder, Error *error) {
     enum { MOST_OPEN = 8 };
     return nftw(folder, remove_entry, MOST_OPEN, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
            system_error(error, "%s: cannot remove: %s", folder, strerror(errno));
+}
+
+bool folder_create_plain(const char *path, Error *error) {
+    struct stat status;
+    return (lstat(path, &status) != 0 || S_ISDIR(status.st_mode) ||
+            path_move_aside(path, "is not a plain folder", error)) &&
+           folder_create(path, error);
 }

@@ -36,6 +36,10 @@ MUST_CHECK bool folder_check_writable(const char *folder, Error *error);
  * says so in a warning. This clears a path without losing what somebody else put there. */
 MUST_CHECK bool path_move_aside(const char *path, const char *why, Error *error);
 
+/* Creates a folder, after moving aside a link or a file of that name. Writing through a link could
+ * change a model that lies elsewhere. */
+MUST_CHECK bool folder_create_plain(const char *path, Error *error);
+
 typedef struct {
     struct dirent **items; /* sorted, without "." and ".." */
     int count;

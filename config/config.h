@@ -23,6 +23,7 @@
 #include "data/task_data.h"
 #include "hub/hub.h"
 #include "model/generate/beam_search.h"
+#include "model/tuning/tuning.h"
 #include "zero/optimizer.h"
 
 typedef enum { USE_ANY_DEVICE, USE_CUDA, USE_CPU } DeviceChoice;
@@ -46,6 +47,7 @@ typedef struct ConfigEntries ConfigEntries;
 
 typedef struct {
     const char *model_name_or_path, *config_name, *tokenizer_name;
+    const char *base_model_name_or_path; /* counts only if the model is an adapter */
     HubOptions hub;
     bool ignore_mismatched_sizes;
     const char *output_dir;
@@ -76,6 +78,9 @@ typedef struct {
     bool shuffle, drop_last;
     double dropout; /* negative: the model's own rates */
     double label_smoothing;
+
+    Tuning tuning; /* as the keys give it; run/tuning.h settles the model's */
+    bool use_peft, merge_lora;
 
     DType precision; /* final, like tf32, only after config_for_device */
     bool tf32;

@@ -177,15 +177,32 @@ static bool fetch_modules(Repository *repository, int parts, Error *error) {
     return ok;
 }
 
-static bool fetch_config(Repository *repository, int parts, Error *error) {
+static bool fetch_settings(Repository *repository, int parts, Error *error) {
     static const char *const CONFIG[] = {"config.json", NULL};
-    return require(repository, CONFIG[0], error) &&
-           fetch_optional(repository, MODULE_LIST, CONFIG, error) &&
+    return fetch_optional(repository, MODULE_LIST, CONFIG, error) &&
            fetch_modules(repository, parts, error);
 }
 
+/* An adapter's weights are small, and say which layers it adapts, so even a plan needs them. */
+static bool fetch_adapter(Repository *repository, int parts, Error *error) {
+    static const char *const SETTINGS[] = {"adapted_config.json", "generation_config.json",
+                                           "modules.json", NULL};
+    static const char *const TENSORS[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
+    const char *found;
+    return fetch_optional(repository, SETTINGS, TENSORS, error) &&
+           require_one_of(repository, TENSORS, &found, error) &&
+           fetch_modules(repository, parts, error) &&
+           (!(parts & HUB_TOKENIZER) || fetch_tokenizer(repository, error));
+}
+
 static bool fetch_parts(Repository *repository, int parts, Error *error) {
-    return (!(parts & HUB_CONFIG) || fetch_config(repository, parts, error)) &&
+    static const char *const CONFIGS[] = {"config.json", "adapter_config.json", NULL};
+    const char *config = NULL;
+    if ((parts & HUB_CONFIG) && !require_one_of(repository, CONFIGS, &config, error))
+        return false;
+    if (config == CONFIGS[1])
+        return fetch_adapter(repository, parts, error);
+    return (!config || fetch_settings(repository, parts, error)) &&
            (!(parts & HUB_TOKENIZER) || fetch_tokenizer(repository, error)) &&
            (!(parts & HUB_WEIGHTS) || fetch_weights(repository, error));
 }

@@ -1,10 +1,14 @@
 #include "model/builder.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/containers.h"
+
+/* The adapters' dropouts are numbered from here, far above those of any unit. */
+static const uint32_t FIRST_ADAPTER_SITE = 1u << 30;
 
 void builder_prefix(Builder *builder, const char *format, ...) {
     va_list arguments;
@@ -26,19 +30,31 @@ static Span *span_of(Builder *builder, Param param) {
     return param.kind == PARAM_FROZEN ? &builder->frozen : &builder->trainable;
 }
 
-/* Puts a tensor right after the last one in the span that it belongs to. */
-static Param append(Builder *builder, const char *name, const char *ending, Tensor tensor) {
+static void name_tensor(const Builder *builder, const char *name, const char *ending,
+                        Tensor *tensor) {
     int length =
-        snprintf(tensor.name, sizeof tensor.name, "%s%s.%s", builder->prefix, name, ending);
-    ASSERT(length < (int)sizeof tensor.name);
-    bool frozen = builder->is_frozen && builder->is_frozen(builder->frozen_context, tensor.name);
-    Param param = {frozen ? PARAM_FROZEN : PARAM_TRAINABLE, 0};
+        snprintf(tensor->name, sizeof tensor->name, "%s%s.%s", builder->prefix, name, ending);
+    ASSERT(length < (int)sizeof tensor->name);
+}
+
+/* Puts a tensor right after the last one in a span of the next unit. */
+static Param place(Builder *builder, ParamKind kind, Tensor tensor) {
+    const Architecture *a = builder->architecture;
+    tensor.rate_scale =
+        tuning_rate_scale(builder->tuning, builder->depth, a->layers + a->decoder_layers);
+    Param param = {kind, 0};
     Span *span = span_of(builder, param);
     param.offset = tensor.offset = span->count;
     span->count += tensor.rows * tensor.columns;
     span->tensors = xrealloc(span->tensors, (size_t)(span->tensor_count + 1) * sizeof tensor);
     span->tensors[span->tensor_count++] = tensor;
     return param;
+}
+
+static Param append(Builder *builder, const char *name, const char *ending, Tensor tensor) {
+    name_tensor(builder, name, ending, &tensor);
+    const bool trains = tuning_trains(builder->tuning, builder->depth, tensor.name);
+    return place(builder, trains ? PARAM_TRAINABLE : PARAM_FROZEN, tensor);
 }
 
 static void align_spans(Builder *builder) {
@@ -64,12 +80,15 @@ void builder_add_unit(Builder *builder, Unit unit) {
     const int64_t position = arrlen(builder->units) + (builder->tied.weight.kind == PARAM_TIED);
     unit.first_dropout_site = (uint32_t)position * DROPOUT_SITES_PER_UNIT;
     arrput(builder->units, unit);
+    if (unit.layer >= 0 || builder->depth == 0)
+        builder->depth++;
     builder->uses_tied = false;
     builder->prefix[0] = '\0';
 }
 
 void builder_start_decoder(Builder *builder) {
     builder->decoder_unit = (int)arrlen(builder->units);
+    builder->row_kind = ROWS_OF_TARGET;
 }
 
 static EmbeddingTable append_table(Builder *builder, const char *name, Tensor tensor) {
@@ -127,24 +146,74 @@ static void finish_fused(Builder *builder, FusedParam *fused) {
 }
 
 static Linear plain_linear(const Builder *builder, int64_t in, int64_t out) {
-    return (Linear){
-        .in = in, .out = out, .y_type = builder->type, .scale = 1, .x_scale = 1, .y_scale = 1};
+    return (Linear){.in = in,
+                    .out = out,
+                    .row_kind = builder->row_kind,
+                    .y_type = builder->type,
+                    .scale = 1,
+                    .x_scale = 1,
+                    .y_scale = 1};
+}
+
+/* Lists a linear layer, and returns whether it gets an adapter. */
+static bool list_linear(Builder *builder, const char *name, int64_t in, int64_t out, Param weight) {
+    LinearLayer layer = {.unit = (int)arrlen(builder->units),
+                         .row_kind = builder->row_kind,
+                         .in = in,
+                         .out = out,
+                         .trains = weight.kind == PARAM_TRAINABLE};
+    (void)snprintf(layer.name, sizeof layer.name, "%s%s", builder->prefix, name);
+    layer.is_adapted =
+        !builder->takes_no_adapters && tuning_adapts(builder->tuning, builder->depth, layer.name);
+    arrput(builder->linears, layer);
+    return layer.is_adapted;
+}
+
+/* As in PEFT, A starts uniform within 1 / sqrt(in) of 0, and B as zeros. */
+static void append_adapters(Builder *builder, const char *const *names, Lora *lora) {
+    for (int i = 0; i < lora->count; i++) {
+        Tensor a = matrix(lora->rank, lora->in, 1 / sqrtf(3 * (float)lora->in));
+        a.uniform = true;
+        name_tensor(builder, names[i], LORA_A ".weight", &a);
+        lora->a[i] = place(builder, PARAM_TRAINABLE, a);
+        builder->trainable.count += (padded_rank(lora->rank) - lora->rank) * lora->in;
+    }
+    align_spans(builder);
+    for (int i = 0; i < lora->count; i++) {
+        Tensor b = matrix(lora->out, lora->rank, 0);
+        name_tensor(builder, names[i], LORA_B ".weight", &b);
+        lora->b[i] = place(builder, PARAM_TRAINABLE, b);
+        align_spans(builder);
+    }
 }
 
 static Linear append_linear(Builder *builder, const FusedPart *parts, int count, int64_t in,
                             int64_t out_each, bool has_bias) {
+    _Static_assert((int)MOST_FUSED <= MOST_ADAPTERS, "one op runs a fused layer's adapters");
     ASSERT(count <= MOST_FUSED);
     Linear linear = plain_linear(builder, in, count * out_each);
+    Lora *lora = &linear.lora;
+    const char *adapted[MOST_FUSED];
+    *lora = (Lora){.rank = builder->tuning->lora.rank,
+                   .in = in,
+                   .out = out_each,
+                   .first_dropout_site = FIRST_ADAPTER_SITE + (uint32_t)arrlen(builder->linears)};
     linear.weight.count = count;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         linear.weight.parts[i] =
             append(builder, parts[i].name, "weight", matrix(out_each, in, parts[i].std));
+        if (list_linear(builder, parts[i].name, in, out_each, linear.weight.parts[i])) {
+            adapted[lora->count] = parts[i].name;
+            lora->first_columns[lora->count++] = i * out_each;
+        }
+    }
     finish_fused(builder, &linear.weight);
 
     linear.bias.count = has_bias ? count : 0;
     for (int i = 0; i < linear.bias.count; i++)
         linear.bias.parts[i] = append(builder, parts[i].name, "bias", vector(out_each, 0));
     finish_fused(builder, &linear.bias);
+    append_adapters(builder, adapted, lora);
     return linear;
 }
 

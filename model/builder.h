@@ -9,6 +9,7 @@
 
 #include "backend/span.h"
 #include "model/architecture.h"
+#include "model/tuning/tuning.h"
 #include "model/unit.h"
 
 enum {
@@ -28,10 +29,27 @@ typedef struct {
     int count; /* 0 when the model lacks them */
 } FusedParam;
 
+/* What the rows of a linear layer's input stand for. The target's are the decoder's tokens, or the
+ * masked positions. */
+typedef enum { ROWS_OF_SOURCE, ROWS_OF_TARGET, ROWS_OF_SEQUENCES } RowKind;
+
+/* The adapters on those parts of a fused linear layer that have one. model/tuning/lora.h runs them.
+ * Their A's lie back to back, each filled up with zeros to its padded rank, and so are one matrix.
+ */
+typedef struct {
+    int32_t count;
+    int64_t rank, in, out; /* of each */
+    Param a[MOST_FUSED], b[MOST_FUSED];
+    int64_t first_columns[MOST_FUSED]; /* of each one's part of y */
+    uint32_t first_dropout_site;
+} Lora;
+
 /* y = scale * x weight' + bias, with the weight stored as [out, in]. model/linear.h runs it. */
 typedef struct {
     FusedParam weight, bias;
+    Lora lora;
     int64_t in, out;
+    RowKind row_kind;
     DType y_type;
     float scale;
     /* x and y are stored multiplied by these. Their gradients are those of the true values. */
@@ -45,26 +63,38 @@ typedef struct {
     int64_t width;
 } Norm;
 
-/* Says whether the tensor with this full name is frozen. */
-typedef bool IsFrozenFn(const void *context, const char *name);
+/* One of Hugging Face's linear layers, for checking names and counting FLOPs. Those that make
+ * logits are not among them. */
+typedef struct {
+    char name[sizeof((Tensor *)0)->name];
+    int unit;
+    RowKind row_kind;
+    int64_t in, out;
+    bool trains, is_adapted;
+} LinearLayer;
 
 /* The caller sets the first group of fields, and the rest start as zeros. */
 typedef struct {
     const Architecture *architecture;
     DType type;
-    IsFrozenFn *is_frozen; /* NULL when every tensor trains */
-    const void *frozen_context;
+    const Tuning *tuning;
+
+    /* A family or a head may set these, for the linear layers that it lays out next. */
+    RowKind row_kind;
+    bool takes_no_adapters;
 
     char prefix[48];        /* of every name */
     Span trainable, frozen; /* of the next unit */
     bool uses_tied;         /* the next unit does */
     EmbeddingTable tied;    /* absent unless builder_tie_words was called */
     bool tied_is_frozen;
+    int depth; /* of the next unit: see model/tuning/tuning.h */
 
     /* The results, as stb_ds arrays that pass to the caller. A unit's span numbers index the two
      * lists of spans, each of which starts with the tied span if that belongs there. */
     Unit *units;
     Span *trainable_spans, *frozen_spans;
+    LinearLayer *linears;
     int decoder_unit;
 } Builder;
 
@@ -74,7 +104,7 @@ void builder_tie_words(Builder *builder, const char *name);
 /* The unit owns the tensors that were laid out since the last one. The model frees its layout. */
 void builder_add_unit(Builder *builder, Unit unit);
 
-/* The next unit is the first of the decoder. */
+/* The next unit is the first of the decoder, whose rows are the target's. */
 void builder_start_decoder(Builder *builder);
 
 void builder_prefix(Builder *builder, const char *format, ...) PRINTF_LIKE(2);

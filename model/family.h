@@ -47,6 +47,9 @@ struct Family {
     void (*write_config)(JsonWriter *out, const Architecture *architecture);
     const char *const *written_keys;
 
+    /* The linear layers that get LoRA adapters by default: PEFT's choice, where it has one. */
+    const char *lora_targets;
+
     /* Adds every unit but the head. */
     void (*build_body)(Builder *builder);
 

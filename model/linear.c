@@ -6,8 +6,9 @@
 /* Lifts weights clear of the subnormals of e4m3, and leaves room for sizes up to 28. */
 static const float FP8_WEIGHT_SCALE = 16;
 
+/* An adapter needs x and dy in 16 bits, so its layer gains too little from 8. */
 static bool in_fp8(const Pass *pass, const Linear *linear) {
-    return linear->fp8 && pass->model->fp8 && pass->training;
+    return linear->fp8 && linear->lora.count == 0 && pass->model->fp8 && pass->training;
 }
 
 static void *push_bytes(const Pass *pass, int64_t rows, int64_t width) {
@@ -50,6 +51,7 @@ LinearCall linear_call(const Pass *pass, const Linear *linear, int64_t rows, con
     LinearCall call = {.linear = linear, .rows = rows, .x = (void *)x};
     if (in_fp8(pass, linear) && has_trainable_part(&linear->weight))
         call.x_transposed = push_bytes(pass, linear->in, transposed_width(rows));
+    call.lora = lora_call(pass, &linear->lora, linear->row_kind, rows);
     return call;
 }
 
@@ -114,6 +116,11 @@ static const void *quantize_weight(const Pass *pass, const Linear *linear, bool 
 
 /* ---- Forward ---- */
 
+void linear_save_only(const Pass *pass, const LinearCall *call) {
+    ASSERT(!call->activates);
+    lora_project(pass, &call->lora, call->x);
+}
+
 void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
     linear_forward_onto(pass, call, NULL, y);
 }
@@ -141,6 +148,8 @@ void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *r
     } else {
         op.a = call->x;
         op.b = weight_values(pass, linear);
+        lora_project(pass, &call->lora, call->x);
+        op.low_rank = lora_output_term(pass, &call->lora, linear->out);
     }
     Activation activation = call->activation;
     activation.y = y;
@@ -255,7 +264,7 @@ static OutputGradient output_gradient(const Pass *pass, const LinearCall *call, 
                                       : epilogue_backward(pass, call, dy);
 }
 
-/* Queues the gradient of the weight, and returns the matmul for dx. */
+/* Queues the gradients of the weight and the adapters, and returns the matmul for dx. */
 static Matmul start_backward(const Pass *pass, const LinearCall *call, OutputGradient dy,
                              LinearGradients gradients) {
     const Linear *linear = call->linear;
@@ -277,15 +286,27 @@ static Matmul start_backward(const Pass *pass, const LinearCall *call, OutputGra
         dx.scale /= FP8_WEIGHT_SCALE;
     } else {
         dx.b = weight_values(pass, linear);
+        dx.low_rank = lora_backward(pass, &call->lora,
+                                    (LoraGradients){.x = call->x,
+                                                    .dy = dy.plain,
+                                                    .out = linear->out,
+                                                    .scale = linear->scale / linear->x_scale});
     }
     return dx;
+}
+
+static void finish_backward(const Pass *pass, const LinearCall *call, Matmul dx) {
+    if (lora_drops(&call->lora))
+        lora_dropped_matmul(pass, &call->lora, dx);
+    else
+        op_matmul(pass->device, &dx);
 }
 
 void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients) {
     const int64_t mark = pass->arena->top;
     const Matmul dx =
         start_backward(pass, call, output_gradient(pass, call, gradients.dy), gradients);
-    op_matmul(pass->device, &dx);
+    finish_backward(pass, call, dx);
     pass->arena->top = mark;
 }
 
@@ -299,8 +320,9 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
                           LinearGradients gradients) {
     const int64_t mark = pass->arena->top;
     const LinearGradients upper = {.dy = gradients.dy, .dx = push_dx(pass, second)};
-    if (in_fp8(pass, first->linear)) {
-        /* The activation's backward is part of the pass that quantizes its result. */
+    if (in_fp8(pass, first->linear) || lora_drops(&second->lora)) {
+        /* The activation's backward is part of the pass that quantizes its result, or has to wait
+         * for the adapters' share of its dy. */
         linear_backward(pass, second, upper);
         gradients.dy = upper.dx;
         linear_backward(pass, first, gradients);
@@ -312,7 +334,7 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
             bias_backward(pass, first, activation.dx);
         dx = start_backward(pass, first, (OutputGradient){dx.type, .plain = activation.dx},
                             gradients);
-        op_matmul(pass->device, &dx);
+        finish_backward(pass, first, dx);
     }
     pass->arena->top = mark;
 }

@@ -1,6 +1,6 @@
 /* The linear layer of every family and head. It owns all that surrounds the matmuls: the bias and
- * an activation after them, 8-bit copies of their operands, and which gradients are needed. An
- * adapter's low-rank matmuls belong here too, as a LinearCall can push whatever backward needs.
+ * an activation after them, 8-bit copies of their operands, LoRA adapters, and which gradients are
+ * needed.
  *
  *     LinearCall call = linear_call(pass, &layer->qkv, rows, x);    // in forward and in backward
  *     linear_forward(pass, &call, y);
@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "model/layers.h"
+#include "model/tuning/lora.h"
 
 /* In fp16, a feed-forward state that can pass that type's range is stored times this, which lifts
  * its limit to four million. It is then the x_scale of the layer that reads it. */
@@ -21,6 +21,7 @@ typedef struct {
     void *x; /* NULL if it is never stored, but made from `x_activation` as it is quantized */
     Activation x_activation;
     void *x_transposed; /* x in 8 bits, if the weight's gradient will need that; else NULL */
+    LoraCall lora;
 
     bool activates;
     Activation
@@ -31,6 +32,11 @@ typedef struct {
 
 LinearCall linear_call(const Pass *pass, const Linear *linear, int64_t rows, const void *x);
 
+/* For a call whose rows are not those that its layer's row_kind stands for. */
+static inline void linear_set_dropout_keys(LinearCall *call, const uint64_t *keys) {
+    call->lora.dropout.keys = keys;
+}
+
 /* Makes the layer end in an activation, of which the caller gives the kind, and if it likes the
  * gating, the dropout and the scale. */
 void linear_add_activation(const Pass *pass, LinearCall *call, Activation activation);
@@ -40,6 +46,10 @@ void linear_add_activation(const Pass *pass, LinearCall *call, Activation activa
 LinearCall linear_call_after(const Pass *pass, const Linear *linear, const LinearCall *before);
 
 void linear_forward(const Pass *pass, const LinearCall *call, void *y);
+
+/* In the place of linear_forward, where backward follows and nothing needs y. The layer must not
+ * end in an activation. */
+void linear_save_only(const Pass *pass, const LinearCall *call);
 
 /* y = residual + the layer's result, for a layer with no activation. Both are fp32. */
 void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y);

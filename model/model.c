@@ -1,7 +1,11 @@
 #include "model/model.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/containers.h"
+#include "model/tuning/patterns.h"
 
 static const int64_t LOGIT_BYTES = 128 * MIB;
 
@@ -30,6 +34,8 @@ static void adopt(Model *model, Builder *builder) {
     arrfree(builder->frozen_spans);
     model->span_count = (int)arrlen(model->spans);
     model->trainable_span_count = trainable;
+    model->linears = builder->linears;
+    model->linear_count = (int)arrlen(builder->linears);
     model->tied_span = NO_SPAN;
     if (builder->tied.weight.kind == PARAM_TIED)
         model->tied_span = builder->tied_is_frozen ? trainable : 0;
@@ -43,6 +49,66 @@ static void adopt(Model *model, Builder *builder) {
     }
 }
 
+const LinearLayer *model_find_linear(const Model *model, const char *pattern) {
+    for (int i = 0; i < model->linear_count; i++)
+        if (patterns_end(pattern, model->linears[i].name))
+            return &model->linears[i];
+    return NULL;
+}
+
+static bool has_tensor(const Model *model, const char *pattern) {
+    for (const Span *span = model->spans; span < model->spans + model->span_count; span++)
+        for (int t = 0; t < span->tensor_count; t++)
+            if (patterns_found_in(pattern, span->tensors[t].name))
+                return true;
+    return false;
+}
+
+static bool check_freezing(const Model *model, Error *error) {
+    const Tuning *tuning = &model->tuning;
+    if (tuning->freezes_layers && tuning->frozen_layers > model->layer_count)
+        return input_error(error, "freeze_layers is %" PRId64 ", but the model has %d layers",
+                           tuning->frozen_layers, model->layer_count);
+    const char *rest = tuning->freeze;
+    for (NamePattern pattern; patterns_next(&rest, &pattern);)
+        if (!has_tensor(model, pattern.text))
+            return input_error(error,
+                               "freeze: %s matches no tensor; give whole parts of names such as "
+                               "%s.weight or %s.weight, with * for any text",
+                               pattern.text, model->architecture.family->names.words,
+                               model->linears[0].name);
+    return true;
+}
+
+static bool refuse_target(const Model *model, const char *target, Error *error) {
+    char *endings = NULL;
+    for (int i = 0; i < model->linear_count; i++) {
+        const char *name = model->linears[i].name, *dot = strrchr(name, '.');
+        if (model->linears[i].unit < model->unit_count - 1)
+            patterns_add(&endings, dot ? dot + 1 : name);
+    }
+    input_error(error,
+                "lora_target_modules: %s is no linear layer that can take an adapter; give %s, or "
+                "the ends of names such as %s, or " ALL_LINEAR " alone",
+                target, endings, model->linears[0].name);
+    free(endings);
+    return false;
+}
+
+static bool check_adapters(const Model *model, Error *error) {
+    const LoraSettings *lora = &model->tuning.lora;
+    const char *rest = lora_targets_all(lora) ? NULL : lora->targets;
+    for (NamePattern target; patterns_next(&rest, &target);)
+        if (!model_find_linear(model, target.text))
+            return refuse_target(model, target.text, error);
+    for (int i = 0; i < model->linear_count; i++)
+        if (model->linears[i].is_adapted)
+            return true;
+    return input_error(error,
+                       "no layer gets an adapter: lora_target_modules names none that is not "
+                       "frozen by request or trained whole");
+}
+
 Model *model_new(const Architecture *architecture, const ModelOptions *options, Error *error) {
     const HeadKind *head = choose_head(architecture, options->head, error);
     if (!head)
@@ -53,6 +119,7 @@ Model *model_new(const Architecture *architecture, const ModelOptions *options, 
                      .head = head,
                      .class_ending = options->class_ending,
                      .type = options->type,
+                     .tuning = options->tuning,
                      .label_smoothing = options->label_smoothing,
                      .multi_label = options->multi_label,
                      .class_weights = options->class_weights,
@@ -62,19 +129,18 @@ Model *model_new(const Architecture *architecture, const ModelOptions *options, 
     if (architecture->regression)
         model->architecture.label_count = 1;
 
-    Builder builder = {.architecture = &model->architecture,
-                       .type = options->type,
-                       .is_frozen = options->is_frozen,
-                       .frozen_context = options->frozen_context};
+    Builder builder = {
+        .architecture = &model->architecture, .type = options->type, .tuning = &model->tuning};
     /* An encoder and a decoder read the same word table, whatever the head does. */
     if (head->ties_words || is_encoder_decoder(architecture))
         builder_tie_words(&builder, architecture->family->names.words);
     architecture->family->build_body(&builder);
     builder_add_unit(&builder, head->build(&builder));
     adopt(model, &builder);
-    if (model->trainable_span_count > 0)
+    if (check_freezing(model, error) && (!model_has_lora(model) || check_adapters(model, error)) &&
+        (model->trainable_span_count > 0 ||
+         input_error(error, "every tensor of the model is frozen, so there is nothing to train")))
         return model;
-    input_error(error, "every tensor of the model is frozen, so there is nothing to train");
     model_free(model);
     return NULL;
 }
@@ -88,6 +154,7 @@ void model_free(Model *model) {
         free(model->spans[i].tensors);
     arrfree(model->units);
     arrfree(model->spans);
+    arrfree(model->linears);
     free(model);
 }
 
@@ -133,12 +200,50 @@ int64_t model_logit_stride(const Model *model) {
     return round_up(model->head->logit_width(&model->architecture), FAST_MULTIPLE);
 }
 
-int64_t model_parameters(const Model *model) {
+static int64_t count_parameters(const Span *spans, int span_count) {
     int64_t count = 0;
-    for (const Span *span = model->spans; span < model->spans + model->span_count; span++)
+    for (const Span *span = spans; span < spans + span_count; span++)
         for (int i = 0; i < span->tensor_count; i++)
             count += span->tensors[i].rows * span->tensors[i].columns;
     return count;
+}
+
+int64_t model_parameters(const Model *model) {
+    return count_parameters(model->spans, model->span_count);
+}
+
+int64_t model_trainable_parameters(const Model *model) {
+    return count_parameters(model->spans, model->trainable_span_count);
+}
+
+/* The multiplications that adapters add to the layers of a model that trains everything, less those
+ * that freezing saves. `body` counts those of that model's forward pass. */
+static double tuning_multiplications(const Model *model, const BatchShape *shape, double body) {
+    double change = 0, attention = body;
+    for (const LinearLayer *l = model->linears; l < model->linears + model->linear_count; l++) {
+        if (model->units[l->unit].layer < 0)
+            continue;
+        const double rows =
+            (double)(l->row_kind == ROWS_OF_SOURCE ? shape->tokens : shape->target_tokens);
+        const double forward = rows * (double)(l->in * l->out);
+        attention -= forward;
+        change -= forward * (!l->trains + (l->unit < model->first_trainable_unit));
+        if (l->is_adapted)
+            change += 3 * rows * (double)(model->tuning.lora.rank * (l->in + l->out));
+    }
+    int layers_below = 0; /* that backward never reaches; each is given a mean layer's attention */
+    for (int i = 0; i < model->first_trainable_unit; i++)
+        layers_below += model->units[i].layer >= 0;
+    return change - 2 * attention * layers_below / model->layer_count;
+}
+
+static bool trains_word_logits(const Model *model) {
+    const Architecture *a = &model->architecture;
+    const int depth = a->tied_output ? 0 : model->layer_count + 1;
+    NamePattern name;
+    (void)snprintf(name.text, sizeof name.text, "%s.weight",
+                   a->tied_output ? a->family->names.words : a->family->names.output);
+    return tuning_trains(&model->tuning, depth, name.text);
 }
 
 double model_flops(const Model *model, const BatchShape *shape) {
@@ -147,8 +252,12 @@ double model_flops(const Model *model, const BatchShape *shape) {
     const bool makes_words = model->head->ties_words || model->head == a->family->pretrained_head;
     const double logits =
         makes_words ? (double)shape->target_tokens * a->embedding_width * a->vocabulary : 0;
-    /* Each multiplication comes with an addition, and backward has two for each of forward's. */
-    return 3 * 2 * (a->family->multiplications(a, shape) + logits);
+    const double body = a->family->multiplications(a, shape);
+    /* Backward has two multiplications for each of forward's, and each comes with an addition. */
+    double count = 3 * (body + logits);
+    if (model_has_frozen_tensors(model))
+        count += tuning_multiplications(model, shape, body) - logits * !trains_word_logits(model);
+    return 2 * count;
 }
 
 void unit_evaluate(const Unit *unit, const Pass *pass) {

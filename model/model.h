@@ -10,6 +10,7 @@ struct Model {
     const char *class_ending;
     DType type; /* of weights, activations and gradients */
     bool fp8;   /* the layers train with 8-bit matmuls */
+    Tuning tuning;
     float label_smoothing;
     bool multi_label;
     const float *class_weights; /* [label_count], or NULL */
@@ -25,10 +26,12 @@ struct Model {
     /* The trainable spans in the order of their first use, and then the frozen ones likewise. */
     Span *spans;
     int span_count, trainable_span_count;
+    LinearLayer *linears; /* in the order of the units */
+    int linear_count;
     int tied_span; /* holds a word table that several units use and none owns; or NO_SPAN */
 };
 
-/* The model borrows the head, the class ending and the class weights. */
+/* The model borrows the head, the class ending, the class weights and the tuning's strings. */
 typedef struct {
     const HeadKind *head;     /* NULL for a family that has a pretrained head */
     const char *class_ending; /* of the Hugging Face class that it is saved as: "ForMaskedLM" */
@@ -38,12 +41,11 @@ typedef struct {
     bool multi_label;
     const float *class_weights; /* optional: one for each class */
     int32_t top_k; /* for a masked-word head: how many of the likeliest ids it also gives; or 0 */
-    IsFrozenFn *is_frozen; /* optional; model_new asks it once about each tensor */
-    const void *frozen_context;
+    Tuning tuning;
 } ModelOptions;
 
-/* NULL if the head does not suit the architecture, or every tensor is frozen. Free the result with
- * model_free, which takes NULL. */
+/* NULL if the head does not suit the architecture, if the tuning names something that the model
+ * lacks, or if nothing would train. Free the result with model_free, which takes NULL. */
 Model *model_new(const Architecture *architecture, const ModelOptions *options, Error *error);
 void model_free(Model *model);
 
@@ -79,8 +81,20 @@ int64_t model_shared_gradient_bytes(const Model *model, const BatchShape *shape)
 int64_t model_logit_stride(const Model *model);
 
 int64_t model_parameters(const Model *model); /* the frozen ones too */
+int64_t model_trainable_parameters(const Model *model);
 
-/* Floating-point operations in one forward and one backward pass with nothing frozen. */
+static inline bool model_has_frozen_tensors(const Model *model) {
+    return model->trainable_span_count < model->span_count;
+}
+
+static inline bool model_has_lora(const Model *model) {
+    return model->tuning.lora.rank > 0;
+}
+
+/* The first linear layer whose name ends in the pattern, or NULL. */
+const LinearLayer *model_find_linear(const Model *model, const char *pattern);
+
+/* Floating-point operations in one forward and one backward pass. */
 double model_flops(const Model *model, const BatchShape *shape);
 
 /* Outside training: runs the unit forward, and for the head its loss too unless the batch is being

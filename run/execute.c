@@ -53,13 +53,14 @@ static bool open_data(Run *run, const Resume *resume, Error *error) {
 /* The weights come from a checkpoint if there is one, and otherwise from the model's own files.
  * Frozen tensors always come from those. */
 static bool find_weights(Run *run, const Resume *resume, Error *error) {
-    if (resume->found && run->model->trainable_span_count == run->model->span_count)
+    if (resume->found && !model_has_frozen_tensors(run->model))
         return true;
     const WeightSourceOptions options = {.seed = (uint64_t)run->config.seed,
                                          .ignore_mismatched_sizes =
                                              run->config.ignore_mismatched_sizes};
     run->source = weight_source_open(run->folder, run->model, options, error);
-    return run->source;
+    return run->source &&
+           run_tuning_check_base(&run->tuning, run->folder, run->model, run->source, error);
 }
 
 /* Finds what is wrong with the inputs, before any memory is taken or any output is written. */
@@ -84,6 +85,12 @@ static void announce(const Run *run) {
         report_planned(&run->planner);
     if (!plan_trains(plan))
         return;
+    if (model_has_frozen_tensors(model))
+        log_note("%s of the parameters train (%.2f%%)%s%s",
+                 format_count(model_trainable_parameters(model)).text,
+                 100 * (double)model_trainable_parameters(model) / (double)model_parameters(model),
+                 model->tuning.lora.modules_to_save ? ": the adapters, and " : "",
+                 model->tuning.lora.modules_to_save ? model->tuning.lora.modules_to_save : "");
     if (plan->memory.optimizer_place != PLACE_DEVICE && plan->memory.ratio < 1)
         log_note("ratio %g: whole units move, which puts %.0f%% of the optimizer off the device",
                  plan->memory.ratio,
@@ -215,6 +222,8 @@ static bool train_and_evaluate(Run *run, const Resume *resume, Error *error) {
     Results results;
     if (config->do_train ? !run_train(run, resume, error)
                          : run->output_dir && !output_remove_stale(run, resume, error))
+        return false;
+    if (run->output_dir && run_merges(run) && !model_save_merged(run, error))
         return false;
     if (config->do_eval && !(run_validate(run, true, &results, error) &&
                              run_keep_results(run, &results, "eval", error)))

@@ -80,6 +80,33 @@ static void add_model(Fingerprint *fingerprint, const Model *model, const char *
     a->family->fingerprint(a, add_text, fingerprint);
 }
 
+static void add_since(Fingerprint *fingerprint, const char *name, const char *text,
+                      const char *before) {
+    fingerprint_add(fingerprint, name, "%s", *text ? text : before);
+    FingerprintEntry *entry = &arrlast(fingerprint->entries);
+    (void)snprintf(entry->before, sizeof entry->before, "%s", before);
+}
+
+static void add_tuning(Fingerprint *fingerprint, const Run *run) {
+    const Model *model = run->model;
+    const LoraSettings *lora = &model->tuning.lora;
+    char trainable[64] = "", adapters[64] = "";
+    uint64_t hash = 0;
+    for (const Span *span = model->spans; span < model->spans + model->trainable_span_count; span++)
+        for (int t = 0; t < span->tensor_count; t++)
+            for (const char *letter = span->tensors[t].name; *letter; letter++)
+                hash = random_at(hash, (uint64_t)*letter);
+    if (model_has_frozen_tensors(model))
+        (void)snprintf(trainable, sizeof trainable, "%" PRId64 " values, %016" PRIx64,
+                       model_trainable_parameters(model), hash);
+    if (model_has_lora(model))
+        (void)snprintf(adapters, sizeof adapters, "of rank %" PRId64 " and scale %.9g", lora->rank,
+                       lora_scale(lora));
+    add_since(fingerprint, "LoRA", adapters, "off");
+    add_since(fingerprint, "trainable tensors", trainable, "all");
+    add_since(fingerprint, "the checksum of the frozen weights", run->tuning.frozen.text, "none");
+}
+
 static void add_data(Fingerprint *fingerprint, const Sampler *sampler) {
     const DatasetInfo *info = dataset_info(sampler->dataset);
     add_whole(fingerprint, "training examples", info->count);
@@ -125,6 +152,7 @@ Fingerprint fingerprint_of_run(const Run *run) {
     ASSERT((int)rule < COUNT_OF(RULES));
     Fingerprint fingerprint = {.binding = true};
     add_model(&fingerprint, run->model, run->spec.task->name);
+    add_tuning(&fingerprint, run);
     add_data(&fingerprint, &run->trainer.sampler);
     fingerprint_add(&fingerprint, "optimizer", "%s", RULES[rule]);
     add_keys(&fingerprint, &run->config, IMPACT_BINDING);
@@ -144,12 +172,15 @@ void fingerprint_put(JsonWriter *out, const char *key, const Run *run) {
 }
 
 /* Returns NULL if nothing differs; otherwise the caller frees the text. An entry that the
- * checkpoint lacks, because an older version wrote it, counts as unchanged. */
+ * checkpoint lacks, because an older version wrote it, counts as unchanged unless it says
+ * otherwise. */
 static char *list_differences(const Json *saved, const Fingerprint *fingerprint, bool binding) {
     char *list = NULL;
     for (ptrdiff_t i = 0; i < arrlen(fingerprint->entries); i++) {
         const FingerprintEntry *entry = &fingerprint->entries[i];
         const char *was = json_text(json_get(saved, entry->name));
+        if (!was && *entry->before)
+            was = entry->before;
         if (entry->binding != binding || !was || strcmp(was, entry->value) == 0)
             continue;
         char *longer = xformat("%s%s%s was %.160s and is now %s", list ? list : "",

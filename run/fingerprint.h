@@ -9,7 +9,8 @@
 /* It holds no pointers and is filled up with zeros, so it can be sent and compared as bytes. */
 typedef struct {
     char name[96], value[160];
-    bool binding; /* whether a resumed run must keep the value */
+    bool binding;   /* whether a resumed run must keep the value */
+    char before[8]; /* if not empty, the value of every run from before there was such an entry */
 } FingerprintEntry;
 
 /* Start from {0}, and end with fingerprint_free. */

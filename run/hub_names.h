@@ -7,6 +7,9 @@
 /* Starts as zeros, and owns the paths that were put into the config. */
 typedef struct {
     char *model, *config, *tokenizer;
+    char *adapter_base; /* the folder of the model under an adapter; NULL if the model is none */
+    /* What an adapter that is saved calls that model, or the run's own if it loaded no adapter. */
+    char *base_name, *base_revision;
     char *files[SPLIT_COUNT];
     char *earlier_token_file; /* stands for train_file: see run/saving/earlier_reading.h */
 } NamedPaths;

@@ -20,6 +20,12 @@ bool run_uses(const Run *run, Split split) {
                                        : config->do_predict;
 }
 
+bool run_merges(const Run *run) {
+    const Config *config = &run->config;
+    return config->merge_lora && run_has_lora(config, run->folder) &&
+           (config->save_model || !config->do_train);
+}
+
 /* The data decides the task. The model's class decides if there is no data, or only a test file,
  * since that need not have the answers by which tasks are told apart. */
 static const Task *infer_task(const Run *run, Error *error) {
@@ -86,7 +92,11 @@ bool run_open_model(Run *run, Error *error) {
     run->spec = (DataSpec){
         .seed = (uint64_t)config->seed, .split_seed = (uint64_t)config->data_seed, .type_count = 2};
     if (config->model_name_or_path || config->config_name) {
-        run->folder = model_folder_open(config->model_name_or_path, config->config_name, error);
+        run->folder =
+            run->paths.adapter_base
+                ? model_folder_open_adapter(config->model_name_or_path, run->paths.adapter_base,
+                                            config->config_name, error)
+                : model_folder_open(config->model_name_or_path, config->config_name, error);
         if (!run->folder)
             return false;
         const Architecture *architecture = &run->folder->architecture;
@@ -178,9 +188,7 @@ bool run_build_model(Run *run, Error *error) {
     ModelOptions options = {.head = run->task->head,
                             .class_ending = run->task->class_ending,
                             .type = config->precision,
-                            .label_smoothing = (float)config->label_smoothing,
-                            .is_frozen = run->is_frozen,
-                            .frozen_context = run->frozen_context};
+                            .label_smoothing = (float)config->label_smoothing};
     if (run->task->shape_head)
         run->task->shape_head(&run->spec, &architecture, &options);
     const DatasetInfo *info = labelled_data(run);
@@ -194,6 +202,10 @@ bool run_build_model(Run *run, Error *error) {
         config_note_no_effect(config, &config->label_smoothing, "the labels are numbers to fit");
     if (options.multi_label)
         config_note_no_effect(config, &config->label_smoothing, "the loss is binary cross entropy");
+    if (!run_tuning_settle(&run->tuning, config, run->folder, &architecture, &options, error))
+        return false;
+    if (config->fp8 && options.tuning.lora.rank)
+        log_note("fp8: a layer that has an adapter stays in fp16");
     run->model = model_new(&architecture, &options, error);
     return run->model && (!config->fp8 || model_use_fp8(run->model, error));
 }
@@ -256,6 +268,7 @@ void run_close(Run *run) {
     weight_source_close(run->source);
     if (run->model)
         model_free(run->model);
+    run_tuning_free(&run->tuning);
     for (Split split = 0; split < SPLIT_COUNT; split++)
         dataset_close(run->datasets[split]);
     tokenizer_free(run->tokenizer);

@@ -17,6 +17,7 @@
 #include "run/hub_names.h"
 #include "run/monitors.h"
 #include "run/output/directory.h"
+#include "run/tuning.h"
 #include "tasks/task.h"
 #include "training/plan/memory_report.h"
 
@@ -27,9 +28,6 @@ typedef struct {
     Config config;
     char *resume_command; /* to show the user if the run is stopped; may be NULL */
 
-    IsFrozenFn *is_frozen; /* optional, and borrowed with its context: see ModelOptions */
-    const void *frozen_context;
-
     /* The inputs. */
     NamedPaths paths;
     ModelFolder *folder;
@@ -38,6 +36,7 @@ typedef struct {
     DataSpec spec;
     SearchOptions search; /* zeros unless the task generates */
     Dataset *datasets[SPLIT_COUNT];
+    RunTuning tuning;
     Model *model;
     WeightSource *source; /* NULL when all the weights come from a checkpoint */
 
@@ -93,6 +92,9 @@ MUST_CHECK bool run_plan(Run *run, Error *error);
 void run_close(Run *run);
 
 bool run_uses(const Run *run, Split split);
+
+/* Whether it writes merged/, from the adapter that it saves or else from the one that it loads. */
+bool run_merges(const Run *run);
 
 /* The names of the model's classes; NULL if it has none. */
 const char *const *run_label_names(const Run *run);

@@ -12,7 +12,8 @@ static bool check_size(const Config *config, const ModelFolder *folder, const ch
                        const Vocabulary *vocabulary, Error *error) {
     enum { MOST_SPARE_ROWS = 1024 }; /* tables are padded to a round size */
     const int32_t rows = folder->architecture.vocabulary;
-    const bool is_foreign = folder->path && strcmp(path, folder->path) != 0;
+    const bool is_foreign = folder->path && strcmp(path, folder->path) != 0 &&
+                            !(folder->adapter && path == folder->adapter->path);
     if (!config->ignore_mismatched_sizes &&
         (vocabulary->base_size > rows || (is_foreign && vocabulary->size < rows - MOST_SPARE_ROWS)))
         return input_error(error,
@@ -74,6 +75,8 @@ bool tokenizer_open_for_run(const Config *config, const ModelFolder *folder, Dat
     const char *path = config->tokenizer_name;
     if (!path && folder) {
         path = folder->path ? folder->path : config->config_name;
+        if (folder->adapter && tokenizer_exists(folder->adapter->path))
+            path = folder->adapter->path;
         if (!folder_exists(path) || !tokenizer_exists(path))
             return true;
     }

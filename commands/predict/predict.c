@@ -106,7 +106,9 @@ static bool load_model(Run *run, Error *error) {
                                      (WeightSourceOptions){.must_be_trained = true}, error);
     if (!run->config.eval_batch_size && run->device_kind == DEVICE_CUDA)
         run->config.eval_batch_size = GPU_BATCH;
-    if (!run->source || !run_plan(run, error))
+    if (!run->source ||
+        !run_tuning_check_base(&run->tuning, run->folder, run->model, run->source, error) ||
+        !run_plan(run, error))
         return false;
     planner_explain(&run->planner);
     if (!run->planner.fits)

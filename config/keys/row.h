@@ -70,5 +70,5 @@ static const KeyRange FRACTION = {0, BELOW_ONE, "a number from 0 to below 1", fa
 
 /* Each subject's rows, which end in one without names. table.c puts them in order. */
 extern const ConfigKey run_keys[], data_keys[], labels_keys[], embedding_keys[], generation_keys[],
-    reports_keys[], precision_keys[], optimizer_keys[], schedule_keys[], memory_keys[],
-    saving_keys[], ignored_keys[], refused_keys[];
+    reports_keys[], precision_keys[], optimizer_keys[], tuning_keys[], schedule_keys[],
+    memory_keys[], saving_keys[], ignored_keys[], refused_keys[];

@@ -73,6 +73,7 @@ static void backward(const Unit *unit, const Pass *pass) {
     void *dy = e->projects ? y : pass->dhidden;
     if (e->projects) {
         LinearCall projection = linear_call(pass, &e->projection, rows, y);
+        linear_save_only(pass, &projection);
         linear_backward(pass, &projection, (LinearGradients){.dy = pass->dhidden, .dx = dy});
     }
     dropout_apply(pass, dropout(unit, pass), type, rows, width, dy, dy);

@@ -123,6 +123,7 @@ static const char *const BUFFERS[] = {".position_ids", ".token_type_ids", NULL};
 const Family FAMILY_BERT = {
     .model_type = "bert",
     .class_stem = "Bert",
+    .lora_targets = "query,value",
     TRAITS(POSITIONS_LEARNED, false),
     NAMES("bert", "cls.predictions.decoder"),
     .head = {.class_transform = {"bert.pooler.dense", .activation = ACTIVATION_TANH},
@@ -140,6 +141,7 @@ const Family FAMILY_BERT = {
 const Family FAMILY_DISTILBERT = {
     .model_type = "distilbert",
     .class_stem = "DistilBert",
+    .lora_targets = "q_lin,v_lin",
     TRAITS(POSITIONS_LEARNED, true),
     NAMES("distilbert", "vocab_projector"),
     .head = {.class_transform = {"pre_classifier", .activation = ACTIVATION_RELU},
@@ -155,6 +157,7 @@ const Family FAMILY_DISTILBERT = {
 const Family FAMILY_ELECTRA = {
     .model_type = "electra",
     .class_stem = "Electra",
+    .lora_targets = "query,value",
     TRAITS(POSITIONS_LEARNED, false),
     NAMES("electra", "generator_lm_head"),
     .head = {.class_transform = {"classifier.dense", .activation = ACTIVATION_GELU},
@@ -179,7 +182,7 @@ const Family FAMILY_ELECTRA = {
 
 #define LIKE_ROBERTA(vocabulary)                                                                \
     TRAITS(POSITIONS_LEARNED, false), NAMES("roberta", "lm_head.decoder"), ROBERTA_HEAD, HOOKS, \
-        .variant = &(const BertVariant) {                                                       \
+        .lora_targets = "query,value", .variant = &(const BertVariant) {                        \
         &BERT_LAYER, bert_read_sizes, "num_attention_heads", (vocabulary),                      \
             .positions_follow_padding = true                                                    \
     }
@@ -191,6 +194,7 @@ const Family FAMILY_CAMEMBERT = {"camembert", "Camembert", LIKE_ROBERTA(30522)};
 const Family FAMILY_MPNET = {
     .model_type = "mpnet",
     .class_stem = "MPNet",
+    .lora_targets = "q,v",
     TRAITS(POSITIONS_RELATIVE_BIAS, false),
     NAMES("mpnet", "lm_head.decoder"),
     ROBERTA_HEAD,

@@ -118,6 +118,7 @@ static const char *const BUFFERS[] = {".position_ids", NULL};
 const Family FAMILY_DEBERTA_V2 = {
     .model_type = "deberta-v2",
     .class_stem = "DebertaV2",
+    .lora_targets = "query_proj,value_proj",
     .traits = {.norm = NORM_LAYER,
                .norm_biases = true,
                .linear_biases = true,

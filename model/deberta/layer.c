@@ -70,11 +70,14 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     const int64_t rows = tokens->rows + (settings.shares_projections ? distances : 0);
     s.to_qkv = linear_call(pass, &layer->qkv, rows, pass->input);
     s.qkv = pass_push(pass, rows, layer->qkv.out);
+    const uint64_t *keys = pass->batch->token_and_distance_keys;
     if (settings.shares_projections) {
+        linear_set_dropout_keys(&s.to_qkv, keys);
         s.to_tables = s.to_qkv;
         s.tables = s.qkv;
     } else if (settings.relative) {
         s.to_tables = linear_call(pass, &layer->tables, distances, pass->shared);
+        linear_set_dropout_keys(&s.to_tables, keys + tokens->rows);
         s.tables = pass_push(pass, distances, layer->tables.out);
     }
 

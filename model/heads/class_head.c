@@ -126,6 +126,7 @@ static int64_t output_bytes(const Model *model, const BatchShape *shape) {
 static Unit build(Builder *builder) {
     const Architecture *a = builder->architecture;
     Head *head = NEW(Head, 1);
+    builder->row_kind = ROWS_OF_SEQUENCES;
     head->transform = transform_build(builder, &a->head.class_transform, a->width);
     head->out = builder_output_linear(builder, a->head.class_out, a->width, a->label_count,
                                       a->head.out_std);

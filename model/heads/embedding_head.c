@@ -96,6 +96,8 @@ static int64_t output_bytes(const Model *model, const BatchShape *shape) {
 static Unit build(Builder *builder) {
     const Architecture *a = builder->architecture;
     Head *head = NEW(Head, 1);
+    builder->row_kind = ROWS_OF_SEQUENCES;
+    builder->takes_no_adapters = true; /* Dense modules lie outside the model that PEFT adapts */
     for (int i = 0; i < a->embedding.dense_count; i++) {
         const DenseModule *module = &a->embedding.dense[i];
         builder_prefix(builder, "%s.", dense_module_name(i));

@@ -56,6 +56,7 @@ static Unit build(Builder *builder) {
     const Architecture *a = builder->architecture;
     const char *bias = a->head.vocabulary_bias;
     Head *head = NEW(Head, 1);
+    builder->row_kind = ROWS_OF_TARGET;
     head->transform = transform_build(builder, &a->head.masked_transform, a->embedding_width);
     const EmbeddingTable words = builder_words(builder, a->family->names.words);
     head->logits = builder_logits(builder, words,
@@ -90,6 +91,8 @@ static int64_t label_count(const Model *model, const Example *example) {
 static void carve(const Model *model, Arena *blob, Batch *batch) {
     batch->picked = blob_lookup(blob, batch->shape.target_tokens);
     batch->labels = BLOB_ARRAY(blob, int32_t, batch->shape.target_tokens);
+    if (model->tuning.lora.dropout > 0) /* the head has no other dropout */
+        batch->target.keys = BLOB_ARRAY(blob, uint64_t, batch->shape.target_tokens);
 }
 
 static void pack(const Model *model, const Example *examples, const Batch *batch) {
@@ -100,6 +103,8 @@ static void pack(const Model *model, const Example *examples, const Batch *batch
             picked[rows] = batch->source.offsets[i] + examples[i].masked[t];
             labels[rows] = examples[i].targets[t];
         }
+    for (int64_t row = 0; batch->target.keys && row < rows; row++)
+        ((uint64_t *)batch->target.keys)[row] = batch->source.keys[picked[row]];
     lookup_sort(batch->picked, rows, batch->source.rows);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "model/families.h"
+#include "model/hf/adapter/adapter.h"
 
 static void refuse_missing_features(ConfigReader *r) {
     static const char *const FLAGS[] = {"is_decoder", "add_cross_attention"};
@@ -92,39 +93,52 @@ static bool is_listed(const char *const *list, const char *key) {
 }
 
 /* These describe the original's head or storage, and not the body that we kept. */
-static const char *const REPLACED_KEYS[] = {
-    "architectures", "dtype",        "torch_dtype",         "id2label", "label2id", "num_labels",
-    "_num_labels",   "problem_type", "tie_word_embeddings", NULL};
+static const char *const REPLACED_KEYS[] = {"architectures",
+                                            "dtype",
+                                            "torch_dtype",
+                                            "id2label",
+                                            "label2id",
+                                            "num_labels",
+                                            "_num_labels",
+                                            "problem_type",
+                                            "tie_word_embeddings",
+                                            FROZEN_WEIGHTS_KEY,
+                                            NULL};
 
-void hf_config_write(FILE *stream, const Json *original, const Model *model,
-                     const char *const *labels) {
+void hf_config_put(JsonWriter *out, const Json *original, const Model *model,
+                   const char *const *labels) {
     const Architecture *a = &model->architecture;
     char *class_name = xformat("%s%s", a->family->class_stem, model->class_ending);
-    JsonWriter out = {.stream = stream, .indent = 2};
-    json_begin_object(&out, NULL);
-    json_begin_array(&out, "architectures");
-    json_put_string(&out, NULL, class_name);
-    json_end(&out);
+    json_begin_array(out, "architectures");
+    json_put_string(out, NULL, class_name);
+    json_end(out);
     free(class_name);
 
     JSON_EACH(item, original) {
         if (strcmp(item->key, "vocab_size") == 0) /* added tokens may have raised it */
-            json_put_int(&out, item->key, a->vocabulary);
+            json_put_int(out, item->key, a->vocabulary);
         else if (!is_listed(REPLACED_KEYS, item->key) &&
                  !is_listed(a->family->written_keys, item->key))
-            json_put_value(&out, item->key, item);
+            json_put_value(out, item->key, item);
     }
 
     if (!json_get(original, "vocab_size"))
-        json_put_int(&out, "vocab_size", a->vocabulary);
+        json_put_int(out, "vocab_size", a->vocabulary);
     if (!json_get(original, "model_type"))
-        json_put_string(&out, "model_type", family_name(a->family));
-    json_put_string(&out, "dtype", "float32");
-    json_put_string(&out, "torch_dtype", "float32"); /* its name before transformers 4.56 */
-    json_put_bool(&out, "tie_word_embeddings", a->tied_output);
+        json_put_string(out, "model_type", family_name(a->family));
+    json_put_string(out, "dtype", "float32");
+    json_put_string(out, "torch_dtype", "float32"); /* its name before transformers 4.56 */
+    json_put_bool(out, "tie_word_embeddings", a->tied_output);
     if (a->family->write_config)
-        a->family->write_config(&out, a);
+        a->family->write_config(out, a);
     if (model->head->write_config)
-        model->head->write_config(&out, model, labels);
+        model->head->write_config(out, model, labels);
+}
+
+void hf_config_write(FILE *stream, const Json *original, const Model *model,
+                     const char *const *labels) {
+    JsonWriter out = {.stream = stream, .indent = 2};
+    json_begin_object(&out, NULL);
+    hf_config_put(&out, original, model, labels);
     json_end(&out);
 }

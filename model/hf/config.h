@@ -13,5 +13,9 @@ MUST_CHECK bool architecture_read(const Json *config, const char *path, Architec
 void hf_config_write(FILE *stream, const Json *original, const Model *model,
                      const char *const *labels);
 
+/* The same, as members of the JSON object that is open. */
+void hf_config_put(JsonWriter *out, const Json *original, const Model *model,
+                   const char *const *labels);
+
 /* Writes id2label and label2id. With no `labels`, the classes get Hugging Face's default names. */
 void hf_config_put_labels(JsonWriter *out, int32_t count, const char *const *labels);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/folder.h"
 #include "model/hf/config.h"
 #include "model/hf/names.h"
 
@@ -53,18 +54,16 @@ static bool check_copies_of_words(const ModelFolder *folder, Error *error) {
 }
 
 static bool open_weights(ModelFolder *folder, Error *error) {
-    static const char *const NAMES[] = {"model.safetensors", "model.safetensors.index.json",
-                                        "pytorch_model.bin", "pytorch_model.bin.index.json"};
     const Json *named = json_get(folder->config, "transformers_weights");
-    if (json_text(named) && strcmp(named->text, NAMES[0]) != 0)
+    if (json_text(named) && strcmp(named->text, MODEL_WEIGHT_FILES[0]) != 0)
         return input_error(error,
                            "%s:%d: transformers_weights is not supported; rename %.200s to %s, and "
                            "remove the key",
                            folder->config_path, named->line, named->text,
-                           NAMES[strstr(named->text, ".index.json") != NULL]);
+                           MODEL_WEIGHT_FILES[strstr(named->text, ".index.json") != NULL]);
     bool ok = true;
-    for (int i = 0; ok && !folder->weights && i < COUNT_OF(NAMES); i++) {
-        char *path = xformat("%s/%s", folder->path, NAMES[i]);
+    for (int i = 0; ok && !folder->weights && i < COUNT_OF(MODEL_WEIGHT_FILES); i++) {
+        char *path = xformat("%s/%s", folder->path, MODEL_WEIGHT_FILES[i]);
         if (file_exists(path)) {
             folder->weights = safetensors_open(path, error);
             ok = folder->weights && check_tying(folder, error) &&
@@ -140,6 +139,14 @@ static bool refuse_name(const char *key, const char *name, Error *error) {
         key, name);
 }
 
+static Path config_file(const char *name) {
+    Path path;
+    (void)snprintf(path.text, sizeof path.text, "%s%s", name,
+                   folder_exists(name) ? "/config.json" : "");
+    const Path adapted = path_in(name, ADAPTED_CONFIG_FILE);
+    return file_exists(adapted.text) && folder_is_adapter(name) ? adapted : path;
+}
+
 ModelFolder *model_folder_open(const char *model_name_or_path, const char *config_name,
                                Error *error) {
     ASSERT(model_name_or_path || config_name);
@@ -161,7 +168,7 @@ ModelFolder *model_folder_open(const char *model_name_or_path, const char *confi
         model_name_or_path = folder->modules->encoder_path;
     const char *config = config_name ? config_name : model_name_or_path;
     folder->path = model_name_or_path ? xstrdup(model_name_or_path) : NULL;
-    folder->config_path = xformat("%s%s", config, folder_exists(config) ? "/config.json" : "");
+    folder->config_path = xstrdup(config_file(config).text);
     if (read_config(folder, error) &&
         read_generation_config(folder, folder->path ? folder->path : config, error) &&
         (!folder->path || open_weights(folder, error)))
@@ -170,9 +177,65 @@ ModelFolder *model_folder_open(const char *model_name_or_path, const char *confi
     return NULL;
 }
 
+static int64_t rows_in_adapter(const ModelFolder *folder, const char *module) {
+    char *name = xformat("%s.weight", module ? module : "");
+    const StoredTensor *table =
+        hf_find_in_adapter(folder->adapter->weights, folder->architecture.family, name);
+    free(name);
+    return table && table->rank == 2 && table->shape[0] <= MOST_WORDS ? table->shape[0] : 0;
+}
+
+/* PEFT saves no config of the adapted model, so its sizes are read off the adapter's tensors. */
+static void describe_adapted_model(ModelFolder *folder) {
+    Architecture *a = &folder->architecture;
+    if (folder->adapter->class_ending)
+        folder->class_name = folder->adapter->class_ending;
+    a->vocabulary = (int32_t)max64(a->vocabulary, rows_in_adapter(folder, a->family->names.words));
+    const int64_t labels =
+        max64(rows_in_adapter(folder, a->head.class_out), rows_in_adapter(folder, "classifier"));
+    if (labels == 0 || labels == a->label_count)
+        return;
+    a->label_count = (int32_t)labels;
+    a->regression = labels == 1;
+    free((void *)folder->labels);
+    folder->labels = NULL;
+    folder->label_count = 0;
+}
+
+static bool take_files_of_adapter(ModelFolder *folder, Error *error) {
+    const char *path = folder->adapter->path;
+    if (file_exists(path_in(path, MODULES_FILE).text)) {
+        sentence_modules_close(folder->modules);
+        if (!sentence_modules_open(path, &folder->modules, error))
+            return false;
+    }
+    return !file_exists(path_in(path, GENERATION_CONFIG_FILE).text) ||
+           read_generation_config(folder, path, error);
+}
+
+ModelFolder *model_folder_open_adapter(const char *path, const char *base, const char *config_name,
+                                       Error *error) {
+    AdapterFolder *adapter = adapter_folder_open(path, error);
+    if (!config_name && file_exists(config_file(path).text))
+        config_name = path;
+    ModelFolder *folder = adapter ? model_folder_open(base, config_name, error) : NULL;
+    if (!folder) {
+        adapter_folder_close(adapter);
+        return NULL;
+    }
+    folder->adapter = adapter;
+    if (!config_name)
+        describe_adapted_model(folder);
+    if (take_files_of_adapter(folder, error))
+        return folder;
+    model_folder_close(folder);
+    return NULL;
+}
+
 void model_folder_close(ModelFolder *folder) {
     if (!folder)
         return;
+    adapter_folder_close(folder->adapter);
     safetensors_close(folder->weights);
     sentence_modules_close(folder->modules);
     free((void *)folder->labels);

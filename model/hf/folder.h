@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "checkpoint/formats/safetensors.h"
 #include "model/family.h"
+#include "model/hf/adapter/adapter.h"
 #include "model/hf/generation_config.h"
 #include "model/hf/sentence_modules.h"
 
@@ -20,6 +21,9 @@ typedef struct {
     GenerationConfig generation; /* zeros for a model without a decoder */
     Safetensors *weights;        /* NULL when the folder has none, which is enough for a plan */
     SentenceModules *modules;    /* NULL unless sentence-transformers saved the folder */
+    /* NULL unless the folder is an adapter's. Then `path` and `weights` are its base model's, and
+     * the rest is the adapter's own where it has that. */
+    AdapterFolder *adapter;
 } ModelFolder;
 
 /* Either name may be NULL, but not both. `config_name` is a folder or a file, and alone it means
@@ -27,6 +31,11 @@ typedef struct {
 ModelFolder *model_folder_open(const char *model_name_or_path, const char *config_name,
                                Error *error);
 void model_folder_close(ModelFolder *folder);
+
+/* The same for an adapter's folder, on the model in the folder `base`. `config_name` is optional.
+ */
+ModelFolder *model_folder_open_adapter(const char *path, const char *base, const char *config_name,
+                                       Error *error);
 
 /* Replaces the folder's generation settings with those of a file, or of another model's folder. */
 MUST_CHECK bool model_folder_use_generation_config(ModelFolder *folder, const char *path,

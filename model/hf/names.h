@@ -13,6 +13,10 @@ const StoredTensor *hf_find_tensor(const Safetensors *files, const Architecture 
 const StoredTensor *hf_find_weight(const Safetensors *files, const Family *family,
                                    const char *module);
 
+/* The same in an adapter's weights, which may be NULL. */
+const StoredTensor *hf_find_in_adapter(const Safetensors *files, const Family *family,
+                                       const char *name);
+
 /* Whether a stored tensor that the model did not load is one that it never would: a buffer, or a
  * second name of a tied tensor. */
 bool hf_tensor_is_redundant(const Model *model, const char *name);

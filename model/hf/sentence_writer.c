@@ -1,7 +1,6 @@
 #include "model/hf/sentence_writer.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/folder.h"
@@ -27,14 +26,6 @@ static bool json_draft_commit(JsonDraft *file, Error *error) {
     return draft_commit(&file->draft, error);
 }
 
-/* Nothing may be written through a link, which could lead into the model that the run came from. */
-static bool create_module_folder(const char *path, Error *error) {
-    struct stat status;
-    return (lstat(path, &status) != 0 || S_ISDIR(status.st_mode) ||
-            path_move_aside(path, "is not a plain folder", error)) &&
-           folder_create(path, error);
-}
-
 static void put_module(JsonWriter *out, int index, const char *path, const char *type) {
     char name[16];
     (void)snprintf(name, sizeof name, "%d", index);
@@ -56,7 +47,7 @@ static bool copy_if_present(const char *from, const char *to, const char *name, 
 static bool copy_module(const char *from, const char *to, Error *error) {
     Names names;
     bool ok =
-        folder_list(from, &names, error) && (names.count == 0 || create_module_folder(to, error));
+        folder_list(from, &names, error) && (names.count == 0 || folder_create_plain(to, error));
     for (int i = 0; ok && i < names.count; i++)
         ok = copy_if_present(from, to, names.items[i]->d_name, error);
     ok = ok && (names.count == 0 || folder_sync(to, error));
@@ -89,7 +80,7 @@ static bool copy_modules(const char *folder, const SentenceModules *original, Er
 static bool write_pooling(const char *folder, const Architecture *a, Error *error) {
     const Path path = path_in(folder, "1_Pooling");
     JsonDraft config;
-    if (!create_module_folder(path.text, error) ||
+    if (!folder_create_plain(path.text, error) ||
         !json_draft_open(&config, path.text, "config.json", error))
         return false;
     json_begin_object(&config.out, NULL);
@@ -101,10 +92,15 @@ static bool write_pooling(const char *folder, const Architecture *a, Error *erro
     return json_draft_commit(&config, error) && folder_sync(path.text, error);
 }
 
-static bool put_tensor(SafetensorsWriter *writer, const Safetensors *saved, const char *module,
-                       const Tensor *tensor, Error *error) {
+/* The weights are in the model's own file, from which a checkpoint is resumed. An adapter has no
+ * such file and leaves these modules frozen, so `frozen` then gives the originals. */
+static bool put_tensor(SafetensorsWriter *writer, const Safetensors *saved,
+                       const SentenceModules *frozen, const char *module, const Tensor *tensor,
+                       Error *error) {
     char *name = xformat("%s.%s", module, tensor->name);
-    const StoredTensor *stored = safetensors_find(saved, name);
+    const StoredTensor *stored = frozen ? NULL : safetensors_find(saved, name);
+    if (frozen)
+        sentence_modules_find(frozen, name, &stored);
     free(name);
     ASSERT(stored);
     float *values = NEW(float, stored->count);
@@ -114,33 +110,35 @@ static bool put_tensor(SafetensorsWriter *writer, const Safetensors *saved, cons
     return ok;
 }
 
-/* The weights stay in the model's own file as well, from which a checkpoint is resumed. */
 static bool write_dense_weights(const char *folder, const char *name, int64_t in,
-                                const DenseModule *module, Error *error) {
+                                const DenseModule *module, const SentenceModules *frozen,
+                                Error *error) {
     Tensor tensors[] = {
         {.name = "linear.weight", .rows = module->out, .columns = in},
         {.name = "linear.bias", .rows = 1, .columns = module->out, .vector = true},
     };
     const Span span = {.tensors = tensors, .tensor_count = 1 + module->has_bias};
     const Path path = path_in(path_in(folder, name).text, "model.safetensors");
-    Safetensors *saved = safetensors_open(path_in(folder, "model.safetensors").text, error);
+    Safetensors *saved =
+        frozen ? NULL : safetensors_open(path_in(folder, "model.safetensors").text, error);
     SafetensorsWriter writer = {0};
-    bool ok = saved && safetensors_begin(&writer, path.text, &span, 1, error);
+    bool ok = (frozen || saved) && safetensors_begin(&writer, path.text, &span, 1, error);
     for (int i = 0; ok && i < span.tensor_count; i++)
-        ok = put_tensor(&writer, saved, name, &tensors[i], error);
+        ok = put_tensor(&writer, saved, frozen, name, &tensors[i], error);
     ok = ok && safetensors_commit(&writer, error);
     draft_discard(&writer.draft);
     safetensors_close(saved);
     return ok;
 }
 
-static bool write_dense(const char *folder, const Architecture *a, int index, Error *error) {
+static bool write_dense(const char *folder, const Architecture *a, int index,
+                        const SentenceModules *frozen, Error *error) {
     const DenseModule *module = &a->embedding.dense[index];
     const int64_t in = width_after_dense(&a->embedding, a->width, index);
     const Path path = path_in(folder, dense_module_name(index));
     JsonDraft config;
-    if (!create_module_folder(path.text, error) ||
-        !write_dense_weights(folder, dense_module_name(index), in, module, error) ||
+    if (!folder_create_plain(path.text, error) ||
+        !write_dense_weights(folder, dense_module_name(index), in, module, frozen, error) ||
         !json_draft_open(&config, path.text, "config.json", error))
         return false;
     json_begin_object(&config.out, NULL);
@@ -219,7 +217,7 @@ bool sentence_modules_save(const char *folder, const Model *model, const Sentenc
         return !sentence_modules_follow(original) || copy_modules(folder, original, error);
     bool ok = write_pooling(folder, a, error);
     for (int i = 0; ok && i < a->embedding.dense_count; i++)
-        ok = write_dense(folder, a, i, error);
+        ok = write_dense(folder, a, i, model_has_lora(model) ? original : NULL, error);
     return ok && write_encoder_settings(folder, &a->embedding, original, error) &&
            write_settings(folder, &a->embedding, original, error) &&
            write_list(folder, &a->embedding, error);

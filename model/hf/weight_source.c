@@ -2,11 +2,15 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/system/threads.h"
 #include "model/hf/names.h"
+#include "model/tuning/patterns.h"
 
 /* A normal draw is one of this many equally likely quantiles, so 64 random bits make four. */
 enum { QUANTILE_BITS = 16, QUANTILES = 1 << QUANTILE_BITS, DRAWS_PER_WORD = 64 / QUANTILE_BITS };
@@ -15,11 +19,13 @@ enum { QUANTILE_BITS = 16, QUANTILES = 1 << QUANTILE_BITS, DRAWS_PER_WORD = 64 /
 typedef struct {
     const StoredTensor *stored; /* NULL for a tensor that starts random */
     float *new_row;             /* fills the rows of added tokens, past the stored ones; or NULL */
+    bool is_from_base;
 } TensorOrigin;
 
 struct WeightSource {
     const Model *model;
     uint64_t key;
+    bool is_random;         /* the base model has no files, and is drawn from the key */
     TensorOrigin **origins; /* by span and tensor */
     float quantiles[QUANTILES];
 };
@@ -40,17 +46,28 @@ static void fill_quantiles(float *quantiles, double cutoff) {
     }
 }
 
+/* Of the uniform distribution with a mean of 0 and a standard deviation of 1. */
+static float uniform_quantile(uint64_t index) {
+    return sqrtf(3) * ((float)(2 * index + 1) / QUANTILES - 1);
+}
+
+static uint64_t key_of_name(uint64_t key, const char *name) {
+    for (; *name; name++)
+        key = random_at(key, (uint64_t)*name);
+    return key;
+}
+
 static void draw(const WeightSource *source, const Tensor *tensor, int64_t first, int64_t count,
                  float *out) {
     float mean = tensor->mean, std = tensor->std;
-    uint64_t key = source->key;
-    for (const char *letter = tensor->name; *letter; letter++)
-        key = random_at(key, (uint64_t)*letter);
+    const uint64_t key = key_of_name(source->key, tensor->name);
 
     for (uint64_t at = (uint64_t)first, end = at + (uint64_t)count; at < end;) {
         uint64_t bits = random_at(key, at / DRAWS_PER_WORD) >> at % DRAWS_PER_WORD * QUANTILE_BITS;
         do {
-            *out++ = mean + std * source->quantiles[bits % QUANTILES];
+            const uint64_t quantile = bits % QUANTILES;
+            *out++ = mean + std * (tensor->uniform ? uniform_quantile(quantile)
+                                                   : source->quantiles[quantile]);
             bits >>= QUANTILE_BITS;
         } while (++at % DRAWS_PER_WORD != 0 && at < end);
     }
@@ -72,6 +89,56 @@ bool weight_source_read(const WeightSource *source, int span, int tensor, int64_
     for (int64_t i = in_file; i < count; i++)
         out[i] = origin->new_row[(first + i) % row_length(stored)];
     return in_file == 0 || safetensors_read(stored, first, in_file, out, error);
+}
+
+bool weight_source_is_from_base(const WeightSource *source, int span, int tensor) {
+    return source->is_random || source->origins[span][tensor].is_from_base;
+}
+
+/* The checksum of one frozen tensor, which is the sum of those of its blocks. */
+typedef struct {
+    const WeightSource *source;
+    int span, tensor;
+    _Atomic uint64_t sum;
+    atomic_bool failed;
+    Error *error; /* for the first thread that fails */
+} Summing;
+
+enum { SUMMED_BLOCK = 32768 };
+
+static void sum_block(void *context, int64_t block, int thread) {
+    Summing *summing = context;
+    const Tensor *tensor = &summing->source->model->spans[summing->span].tensors[summing->tensor];
+    const int64_t first = block * SUMMED_BLOCK;
+    const int64_t count = min64(SUMMED_BLOCK, tensor->rows * tensor->columns - first);
+    float values[SUMMED_BLOCK];
+    Error error;
+    if (weight_source_read(summing->source, summing->span, summing->tensor, first, count, values,
+                           &error))
+        summing->sum +=
+            random_at(key_of_name((uint64_t)block, tensor->name),
+                      crc32_z(0, (const Bytef *)values, (size_t)count * sizeof *values));
+    else if (!atomic_exchange(&summing->failed, true))
+        *summing->error = error;
+}
+
+bool weight_source_frozen_checksum(const WeightSource *source, FrozenChecksum *checksum,
+                                   Error *error) {
+    const Model *model = source->model;
+    Summing summing = {.source = source, .error = error};
+    for (summing.span = model->trainable_span_count; summing.span < model->span_count;
+         summing.span++) {
+        const Span *span = &model->spans[summing.span];
+        for (summing.tensor = 0; summing.tensor < span->tensor_count; summing.tensor++) {
+            const Tensor *tensor = &span->tensors[summing.tensor];
+            threads_run(ceil_div(tensor->rows * tensor->columns, SUMMED_BLOCK), sum_block,
+                        &summing);
+        }
+    }
+    (void)snprintf(checksum->text, sizeof checksum->text, "%" PRId64 " values, %016" PRIx64,
+                   model_parameters(model) - model_trainable_parameters(model),
+                   (uint64_t)summing.sum);
+    return !summing.failed;
 }
 
 /* As in resize_token_embeddings, an added token starts as the mean of the others, so that the model
@@ -128,11 +195,16 @@ static void list_name(NameList *list, const char *name) {
     list->count++;
 }
 
-/* Leaves the origin empty for a tensor of a new head. */
+/* Leaves the origin empty for a tensor of a new head or a new adapter. */
 static bool match(const ModelFolder *folder, const Model *model, const Tensor *tensor, bool in_head,
                   WeightSourceOptions options, TensorOrigin *origin, Error *error) {
+    const StoredTensor *adapted =
+        hf_find_in_adapter(folder->adapter ? folder->adapter->weights : NULL,
+                           folder->architecture.family, tensor->name);
     const StoredTensor *stored =
-        hf_find_tensor(folder->weights, &folder->architecture, tensor->name);
+        adapted ? adapted : hf_find_tensor(folder->weights, &folder->architecture, tensor->name);
+    if (!folder->adapter && is_adapter_tensor(tensor->name))
+        return true;
     int64_t shape[TENSOR_MOST_RANK];
     const int rank = tensor_shape(tensor, shape);
 
@@ -156,6 +228,7 @@ static bool match(const ModelFolder *folder, const Model *model, const Tensor *t
                            stored->path, stored->name, stored->type_name);
     if (stored->rank == rank && memcmp(stored->shape, shape, (size_t)rank * sizeof *shape) == 0) {
         origin->stored = stored;
+        origin->is_from_base = !adapted;
         return true;
     }
     /* A tensor with a row for each token lacks the rows of those that were added. */
@@ -170,29 +243,42 @@ static bool match(const ModelFolder *folder, const Model *model, const Tensor *t
     return input_error(error, "%s: tensor %s is %s, but the model needs %s; %s", stored->path,
                        stored->name, shape_text(stored->shape, stored->rank).text,
                        shape_text(shape, rank).text,
-                       in_head ? "set ignore_mismatched_sizes to train a new head"
-                               : "use the weights and the config.json of the same model");
+                       in_head   ? "set ignore_mismatched_sizes to train a new head"
+                       : adapted ? "give the adapter's own base as base_model_name_or_path"
+                                 : "use the weights and the config.json of the same model");
 }
 
-static void note_differences(const WeightSource *source, const Safetensors *files) {
+static void note_new_heads(const WeightSource *source, const char *path) {
+    const Model *model = source->model;
+    NameList fresh = {0};
+    for (int s = 0; s < model->span_count; s++)
+        for (int t = 0; t < model->spans[s].tensor_count; t++) {
+            const char *name = model->spans[s].tensors[t].name;
+            if (!source->origins[s][t].stored && !is_adapter_tensor(name))
+                list_name(&fresh, name);
+        }
+    if (fresh.count > 0)
+        log_note("%s has no such head, so these start random: %s", path, fresh.text);
+}
+
+/* `prefix` starts every name in the files. */
+static void note_unused(const WeightSource *source, const Safetensors *files, const char *prefix) {
     const Model *model = source->model;
     bool *used = NEW(bool, files->count);
-    NameList fresh = {0}, unused = {0};
+    NameList unused = {0};
     for (int s = 0; s < model->span_count; s++)
         for (int t = 0; t < model->spans[s].tensor_count; t++) {
             const StoredTensor *stored = source->origins[s][t].stored;
-            if (!stored)
-                list_name(&fresh, model->spans[s].tensors[t].name);
-            else if (stored == safetensors_find(files, stored->name)) /* and not a module's */
+            if (stored &&
+                stored == safetensors_find(files, stored->name)) /* and not another file's */
                 used[stored - files->tensors] = true;
         }
-    for (int64_t i = 0; i < files->count; i++)
-        if (!used[i] && !hf_tensor_is_redundant(model, files->tensors[i].name))
-            list_name(&unused, files->tensors[i].name);
+    for (int64_t i = 0; i < files->count; i++) {
+        const char *name = files->tensors[i].name;
+        if (!used[i] && !hf_tensor_is_redundant(model, name + strnlen(name, strlen(prefix))))
+            list_name(&unused, name);
+    }
     free(used);
-
-    if (fresh.count > 0)
-        log_note("%s has no such head, so these start random: %s", files->path, fresh.text);
     if (unused.count > 0)
         log_note("this task does not use %" PRId64 " of the tensors in %s: %s", unused.count,
                  files->path, unused.text);
@@ -219,8 +305,11 @@ static bool match_all(WeightSource *source, const ModelFolder *folder, WeightSou
             if (!match(folder, model, &model->spans[s].tensors[t], is_new_head(model, s), options,
                        &source->origins[s][t], error))
                 return false;
-    if (!options.must_be_trained)
-        note_differences(source, folder->weights);
+    if (options.must_be_trained)
+        return true;
+    const Safetensors *files = folder->adapter ? folder->adapter->weights : folder->weights;
+    note_new_heads(source, files->path);
+    note_unused(source, files, folder->adapter ? ADAPTER_TENSOR_PREFIX : "");
     return true;
 }
 
@@ -236,6 +325,7 @@ WeightSource *weight_source_open(const ModelFolder *folder, const Model *model,
                                  WeightSourceOptions options, Error *error) {
     WeightSource *source = NEW(WeightSource, 1);
     source->model = model;
+    source->is_random = !folder->path;
     source->key = random_at(options.seed, RANDOM_WEIGHTS);
     source->origins = NEW(TensorOrigin *, model->span_count);
     for (int s = 0; s < model->span_count; s++)

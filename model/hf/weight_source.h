@@ -20,6 +20,21 @@ WeightSource *weight_source_open(const ModelFolder *folder, const Model *model,
                                  WeightSourceOptions options, Error *error);
 void weight_source_close(WeightSource *source);
 
+/* Whether the base model alone gives the tensor its values: it is not an adapter's, has not grown,
+ * and is not a new head's. */
+bool weight_source_is_from_base(const WeightSource *source, int span, int tensor);
+
+/* "NUMBER values, CHECKSUM", by which a checkpoint or an adapter knows the weights that it lacks.
+ */
+typedef struct {
+    char text[64];
+} FrozenChecksum;
+
+/* Reads every frozen tensor. The result does not depend on the files' format or the model's type.
+ */
+MUST_CHECK bool weight_source_frozen_checksum(const WeightSource *source, FrozenChecksum *checksum,
+                                              Error *error);
+
 /* Elements `first` to first + count - 1 of model->spans[span].tensors[tensor]. The values do not
  * depend on how a tensor is cut into reads. Safe from many threads. */
 MUST_CHECK bool weight_source_read(const WeightSource *source, int span, int tensor, int64_t first,

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "model/hf/adapter/config_writer.h"
 #include "model/hf/folder.h"
 #include "model/model.h"
 
@@ -17,6 +18,13 @@ typedef struct ModelWriter ModelWriter;
  * architecture's label_count classes, or is NULL. NULL on error; commit or discard the result. */
 ModelWriter *model_writer_open(const char *path, const ModelFolder *original, const Model *model,
                                const char *const *labels, Error *error);
+
+/* The same for a folder that PEFT loads, which holds only the tensors of `spans`. They must have
+ * the names that adapter_rename_tensor gives. */
+ModelWriter *model_writer_open_adapter(const char *path, const ModelFolder *original,
+                                       const Model *model, const char *const *labels,
+                                       const Span *spans, int span_count, AdapterBase base,
+                                       Error *error);
 
 /* The next values, without the gaps between tensors. A failed write is reported by the commit. */
 void model_writer_put(ModelWriter *writer, const float *values, int64_t count);

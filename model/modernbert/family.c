@@ -77,6 +77,7 @@ static const char *const BUFFERS[] = {"inv_freq", NULL};
 const Family FAMILY_MODERNBERT = {
     .model_type = "modernbert",
     .class_stem = "ModernBert",
+    .lora_targets = "Wqkv",
     .traits = {.norm = NORM_LAYER,
                .fp32_residual = true,
                .positions = POSITIONS_ROTARY,

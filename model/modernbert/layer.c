@@ -112,6 +112,8 @@ static void forward(const Unit *unit, const Pass *pass) {
     linear_forward(pass, &s.up, s.down.x);
     if (pass->output)
         linear_forward_onto(pass, &s.down, s.middle.x, pass->output);
+    else
+        linear_save_only(pass, &s.down);
 }
 
 /* The op that adds the gradient of a norm's input to `dhidden`. */

@@ -188,8 +188,10 @@ static void forward(const Unit *unit, const Pass *pass) {
     }
 
     linear_forward(pass, &s.up, s.down.x);
-    if (!pass->output)
+    if (!pass->output) {
+        linear_save_only(pass, &s.down);
         return;
+    }
     linear_forward(pass, &s.down, pass->output);
     op_add_norm(pass->device, &(AddNorm){.type = pass->model->type,
                                          .sum_type = DTYPE_F32,
@@ -307,7 +309,9 @@ Unit t5_block_unit(Builder *builder, T5Stack stack, int index) {
         block->cross_norm = builder_norm(builder, "layer_norm", width, a->init_scale);
         builder_prefix(builder, "decoder.block.%d.layer.1.EncDecAttention.", index);
         block->query = builder_fused_linear(builder, qkv, 1, width, attended);
+        builder->row_kind = ROWS_OF_SOURCE;
         block->kv = builder_fused_linear(builder, qkv + 1, 2, width, attended);
+        builder->row_kind = ROWS_OF_TARGET;
         block->cross_out = builder_linear(builder, "o", attended, width, out);
     }
 

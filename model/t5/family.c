@@ -82,14 +82,14 @@ static const Respelling RESPELLINGS[] = {
 
 static const char *const IGNORED[] = {".embed_tokens.weight", NULL};
 
-#define LIKE_T5                                                                                 \
-    .traits = {.has_decoder = true,                                                             \
-               .norm = NORM_RMS,                                                                \
-               .fp32_residual = true,                                                           \
-               .positions = POSITIONS_RELATIVE_BIAS},                                           \
-    .names = {"", "shared", "lm_head", RESPELLINGS, IGNORED}, .pretrained_head = &T5_HEAD,      \
-    .write_config = t5_write_config, .written_keys = T5_WRITTEN_KEYS, .build_body = build_body, \
-    .carve = carve, .pack = pack, .relative_buckets = relative_buckets,                         \
+#define LIKE_T5                                                                                   \
+    .traits = {.has_decoder = true,                                                               \
+               .norm = NORM_RMS,                                                                  \
+               .fp32_residual = true,                                                             \
+               .positions = POSITIONS_RELATIVE_BIAS},                                             \
+    .names = {"", "shared", "lm_head", RESPELLINGS, IGNORED}, .pretrained_head = &T5_HEAD,        \
+    .lora_targets = "q,v", .write_config = t5_write_config, .written_keys = T5_WRITTEN_KEYS,      \
+    .build_body = build_body, .carve = carve, .pack = pack, .relative_buckets = relative_buckets, \
     .shared_bytes = shared_bytes, .multiplications = multiplications, .fingerprint = fingerprint
 
 const Family FAMILY_T5 = {"t5", "T5", LIKE_T5, .read_config = t5_read_config};

@@ -2,22 +2,37 @@
 
 #include <string.h>
 
+#include "model/hf/adapter/merge.h"
+
+/* The files of a model in a folder. KIND gives a file's kind from the one that it has in
+ * output_dir. */
+/* clang-format off */
+#define MODEL_FILES(folder, KIND)                                       \
+    {folder "model.safetensors", KIND(OUTPUT_MODEL)},                   \
+    {folder "config.json", KIND(OUTPUT_MODEL)},                         \
+    {folder "task_config.json", KIND(OUTPUT_MODEL)},                    \
+    {folder "tokenizer.json", KIND(OUTPUT_TOKENIZER)},                  \
+    {folder "tokenizer_config.json", KIND(OUTPUT_TOKENIZER)},           \
+    {folder "generation_config.json", KIND(OUTPUT_GENERATION)},         \
+    {folder "modules.json", KIND(OUTPUT_MODULES)},                      \
+    {folder "sentence_bert_config.json", KIND(OUTPUT_MODULES)},         \
+    {folder "config_sentence_transformers.json", KIND(OUTPUT_MODULES)}, \
+    {folder "1_Pooling/config.json", KIND(OUTPUT_MODULES)},             \
+    {folder "2_Dense/config.json", KIND(OUTPUT_MODULES)},               \
+    {folder "2_Dense/model.safetensors", KIND(OUTPUT_MODULES)},         \
+    {folder "3_Dense/config.json", KIND(OUTPUT_MODULES)},               \
+    {folder "3_Dense/model.safetensors", KIND(OUTPUT_MODULES)}
+/* clang-format on */
+#define AS_IT_IS(kind) (kind)
+#define AS_MERGED(kind) OUTPUT_MERGED
+
 /* A file that is missing here could replace an input, or outlive the model that it describes. */
 const OutputFile OUTPUT_FILES[] = {
-    {"model.safetensors", OUTPUT_MODEL},
-    {"config.json", OUTPUT_MODEL},
-    {"task_config.json", OUTPUT_MODEL},
-    {"tokenizer.json", OUTPUT_TOKENIZER},
-    {"tokenizer_config.json", OUTPUT_TOKENIZER},
-    {"generation_config.json", OUTPUT_GENERATION},
-    {"modules.json", OUTPUT_MODULES},
-    {"sentence_bert_config.json", OUTPUT_MODULES},
-    {"config_sentence_transformers.json", OUTPUT_MODULES},
-    {"1_Pooling/config.json", OUTPUT_MODULES},
-    {"2_Dense/config.json", OUTPUT_MODULES},
-    {"2_Dense/model.safetensors", OUTPUT_MODULES},
-    {"3_Dense/config.json", OUTPUT_MODULES},
-    {"3_Dense/model.safetensors", OUTPUT_MODULES},
+    MODEL_FILES("", AS_IT_IS),
+    MODEL_FILES(MERGED_FOLDER "/", AS_MERGED),
+    {ADAPTER_WEIGHTS_FILE, OUTPUT_ADAPTER},
+    {ADAPTER_CONFIG_FILE, OUTPUT_ADAPTER},
+    {ADAPTED_CONFIG_FILE, OUTPUT_ADAPTER},
 
     {"log.jsonl", OUTPUT_LOG},
     {"all_results.json", OUTPUT_SUMMARY},

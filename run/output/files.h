@@ -15,6 +15,8 @@ typedef enum {
     OUTPUT_EVALUATION = 1 << 6, /* of do_eval */
     OUTPUT_PREDICTION = 1 << 7, /* of do_predict */
     OUTPUT_MODULES = 1 << 8,    /* what sentence-transformers has beside a model */
+    OUTPUT_ADAPTER = 1 << 9,    /* what a LoRA run writes in the place of OUTPUT_MODEL */
+    OUTPUT_MERGED = 1 << 10,    /* the whole model that merge_lora adds */
 
     OUTPUT_MODEL_FOLDER = OUTPUT_MODEL | OUTPUT_MODULES | OUTPUT_TOKENIZER | OUTPUT_GENERATION,
     OUTPUT_RESULTS = OUTPUT_SUMMARY | OUTPUT_TRAINING | OUTPUT_EVALUATION | OUTPUT_PREDICTION,

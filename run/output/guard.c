@@ -53,6 +53,12 @@ void output_protect_inputs(Run *run) {
         output_dir_protect(output, run->folder->generation.path);
         if (run->folder->path) /* a new one would also hide weights that are in other files */
             output_dir_protect(output, path_in(run->folder->path, "model.safetensors").text);
+        if (run->folder->adapter) {
+            output_dir_protect(output, path_in(run->folder->path, "config.json").text);
+            output_dir_protect(output,
+                               path_in(run->folder->adapter->path, ADAPTER_CONFIG_FILE).text);
+            output_dir_protect(output, run->folder->adapter->weights->path);
+        }
     }
     output_dir_protect(output, config->tokenizer_name);
     if (config->saves.resume && !resume_wants_newest(config))
@@ -70,11 +76,17 @@ void output_protect_inputs(Run *run) {
 
 unsigned output_kinds_replaced(const Run *run) {
     const Config *config = &run->config;
+    const unsigned merged = run_merges(run) ? OUTPUT_MERGED : 0;
     if (!config->do_train)
-        return OUTPUT_LOG | OUTPUT_SUMMARY | (config->do_eval ? OUTPUT_EVALUATION : 0) |
+        return OUTPUT_LOG | OUTPUT_SUMMARY | merged | (config->do_eval ? OUTPUT_EVALUATION : 0) |
                (config->do_predict ? OUTPUT_PREDICTION : 0);
     const bool keeps_tokenizer = path_is_same(tokenizer_folder(run).text, output_dir(config));
-    const unsigned model = OUTPUT_MODEL_FOLDER & ~(keeps_tokenizer ? OUTPUT_TOKENIZER : 0U);
+    unsigned model = merged | (OUTPUT_MODEL_FOLDER & ~(keeps_tokenizer ? OUTPUT_TOKENIZER : 0U));
+    if (run_has_lora(config, run->folder))
+        model |= OUTPUT_ADAPTER;
+    /* An adapter of our own goes with any new model, and so does what was merged from it. */
+    if (file_exists(path_in(output_dir(config), ADAPTED_CONFIG_FILE).text))
+        model |= OUTPUT_ADAPTER | OUTPUT_MERGED;
     return OUTPUT_LOG | OUTPUT_RESULTS | (config->save_model ? model : 0);
 }
 
@@ -270,14 +282,14 @@ static void warn_of_other_model(const Run *run) {
         log_warning("%s is not the model that this run's results will describe", model.text);
 }
 
-/* Hugging Face's loaders would read these together with the new model. Ballast writes none of them,
+/* Hugging Face's loaders would read these together with the new model. Ballast did not write them,
  * so it does not delete them either. */
 static void warn_of_foreign_model_files(const Run *run) {
     static const char *const NAMES[] = {"adapter_config.json", "model.safetensors.index.json",
                                         "pytorch_model.bin", "special_tokens_map.json",
                                         "added_tokens.json"};
     const Config *config = &run->config;
-    for (int i = 0; i < COUNT_OF(NAMES); i++) {
+    for (int i = output_kinds_replaced(run) & OUTPUT_ADAPTER ? 1 : 0; i < COUNT_OF(NAMES); i++) {
         const Path path = path_in(output_dir(config), NAMES[i]);
         if (config->do_train && config->save_model && !output_has_tokenizer(run) &&
             file_exists(path.text))
@@ -320,7 +332,8 @@ static bool is_still_true(const Run *run, const Resume *resume, const struct sta
 bool output_remove_stale(const Run *run, const Resume *resume, Error *error) {
     /* A model and its log are replaced in one rename each, and so is the summary of a run that does
      * not train, which starts from the earlier one. */
-    const unsigned kept = OUTPUT_LOG | OUTPUT_MODEL | (run->config.do_train ? 0 : OUTPUT_SUMMARY);
+    const unsigned model = model_has_lora(run->model) ? OUTPUT_ADAPTER : OUTPUT_MODEL;
+    const unsigned kept = OUTPUT_LOG | model | (run->config.do_train ? 0 : OUTPUT_SUMMARY);
     const unsigned kinds = output_kinds_replaced(run) & ~kept;
     for (const OutputFile *file = OUTPUT_FILES; file->name; file++) {
         const Path path = path_in(output_dir(&run->config), file->name);

@@ -37,6 +37,8 @@ static Path name_of_folder(const char *folder) {
 
 /* NULL unless the base model came from the hub. */
 static const char *hub_name(const Run *run) {
+    if (run->folder->adapter) /* the card is about the model under it */
+        return hub_is_name(run->paths.base_name) ? run->paths.base_name : NULL;
     return run->paths.model ? config_given_text(&run->config, &run->config.model_name_or_path)
                             : NULL;
 }
@@ -68,7 +70,7 @@ static void put_model_index(const Run *run, FILE *stream) {
 }
 
 static const char *library_name(const Run *run) {
-    if (file_exists(path_in(run->output_dir, "adapter_config.json").text))
+    if (model_has_lora(run->model))
         return "peft";
     return run->model->head->embeds_texts ? "sentence-transformers" : "transformers";
 }
@@ -100,12 +102,13 @@ static void put_classes(const Run *run, FILE *stream) {
 }
 
 static void put_introduction(const Run *run, FILE *stream) {
-    const char *base = run->config.model_name_or_path;
+    const char *base = run->folder->adapter ? run->paths.base_name : run->config.model_name_or_path;
     (void)fputs("# ", stream);
     put_plain(stream, name_of_folder(run->output_dir).text);
     (void)fprintf(stream,
-                  "\n\nA %s model with %s parameters, which Ballast trained for the task `%s`, "
+                  "\n\nA %s%s model with %s parameters, which Ballast trained for the task `%s`, "
                   "starting from ",
+                  model_has_lora(run->model) ? "LoRA adapter on a " : "",
                   family_name(run->model->architecture.family),
                   format_count(model_parameters(run->model)).text, run->task->data.name);
     put_plain(stream, hub_name(run) ? hub_name(run)

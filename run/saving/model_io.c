@@ -2,10 +2,13 @@
 
 #include <stdatomic.h>
 
-#include "base/alloc.h"
+#include "base/containers.h"
+#include "base/folder.h"
 #include "base/system/threads.h"
+#include "model/hf/adapter/merge.h"
 #include "model/hf/sentence_writer.h"
 #include "model/hf/writer.h"
+#include "model/tuning/patterns.h"
 #include "run/saving/task_config.h"
 
 enum { BLOCK_VALUES = 32768 }; /* elements that one thread reads at a time */
@@ -29,6 +32,8 @@ ArrayShape array_shape(const Model *model, StateArray array) {
         for (int t = 0; t < span->tensor_count; t++) {
             Tensor *tensor = &span->tensors[t];
             *tensor = model->spans[s].tensors[t];
+            if (array == ARRAY_MASTER && model_has_lora(model))
+                adapter_rename_tensor(model, tensor);
             if (array == ARRAY_FACTORS) {
                 tensor->offset = packed;
                 tensor->columns += tensor->rows;
@@ -197,6 +202,35 @@ bool array_save(ArraySource source, const ArrayShape *shape, const char *path, E
     return begun && safetensors_commit(&writer, error);
 }
 
+/* An adapter holds a frozen tensor only if the base model cannot give it, as after adding tokens,
+ * or if PEFT expects it. */
+static bool saves_frozen(const Run *run, int span, int tensor) {
+    const Model *model = run->model;
+    return !model_has_lora(model) || !weight_source_is_from_base(run->source, span, tensor) ||
+           patterns_found_in(model->tuning.lora.modules_to_save,
+                             module_of(model->spans[span].tensors[tensor].name).text);
+}
+
+/* Those tensors, as an stb_ds array that the caller frees. */
+static Tensor *saved_frozen_tensors(const Run *run) {
+    const Model *model = run->model;
+    Tensor *tensors = NULL;
+    for (int s = model->trainable_span_count; s < model->span_count; s++)
+        for (int t = 0; t < model->spans[s].tensor_count; t++)
+            if (saves_frozen(run, s, t))
+                arrput(tensors, model->spans[s].tensors[t]);
+    return tensors;
+}
+
+int64_t model_saved_frozen_values(const Run *run) {
+    Tensor *tensors = saved_frozen_tensors(run);
+    int64_t count = 0;
+    for (ptrdiff_t t = 0; t < arrlen(tensors); t++)
+        count += tensors[t].rows * tensors[t].columns;
+    arrfree(tensors);
+    return count;
+}
+
 /* The run holds frozen tensors only in its own type, so they are copied from where they came from,
  * and lose no precision. */
 static bool put_frozen(ModelWriter *writer, const Run *run, Error *error) {
@@ -205,7 +239,7 @@ static bool put_frozen(ModelWriter *writer, const Run *run, Error *error) {
     for (int s = model->trainable_span_count; s < model->span_count; s++)
         for (int t = 0; t < model->spans[s].tensor_count; t++) {
             const Tensor *tensor = &model->spans[s].tensors[t];
-            const int64_t count = tensor->rows * tensor->columns;
+            const int64_t count = saves_frozen(run, s, t) ? tensor->rows * tensor->columns : 0;
             for (int64_t done = 0; done < count; done += BLOCK_VALUES) {
                 const int64_t block = min64(BLOCK_VALUES, count - done);
                 if (!weight_source_read(run->source, s, t, done, block, values, error))
@@ -216,12 +250,33 @@ static bool put_frozen(ModelWriter *writer, const Run *run, Error *error) {
     return true;
 }
 
+static ModelWriter *open_adapter(const Run *run, const ArrayShape *master, const char *folder,
+                                 Error *error) {
+    Tensor *frozen = saved_frozen_tensors(run);
+    for (ptrdiff_t t = 0; t < arrlen(frozen); t++)
+        adapter_rename_tensor(run->model, &frozen[t]);
+    Span *spans = NEW(Span, master->span_count + 1);
+    for (int s = 0; s < master->span_count; s++)
+        spans[s] = master->spans[s];
+    spans[master->span_count] = (Span){.tensors = frozen, .tensor_count = (int)arrlen(frozen)};
+    const AdapterBase base = {run->paths.base_name, run->paths.base_revision,
+                              run->tuning.frozen.text};
+    ModelWriter *writer =
+        model_writer_open_adapter(folder, run->folder, run->model, run_label_names(run), spans,
+                                  master->span_count + 1, base, error);
+    free(spans);
+    arrfree(frozen);
+    return writer;
+}
+
 bool model_save(ArraySource source, const Run *run, const Tokenizer *tokenizer, const char *folder,
                 Error *error) {
-    ModelWriter *writer =
-        folder ? model_writer_open(folder, run->folder, run->model, run_label_names(run), error)
-               : NULL;
     ArrayShape shape = array_shape(run->model, ARRAY_MASTER);
+    ModelWriter *writer = NULL;
+    if (folder)
+        writer = model_has_lora(run->model) ? open_adapter(run, &shape, folder, error)
+                                            : model_writer_open(folder, run->folder, run->model,
+                                                                run_label_names(run), error);
     emit_array(source, &shape, (ArrayWriter){writer ? put_in_model : NULL, writer});
     array_shape_free(&shape);
     if (writer && !put_frozen(writer, run, error)) {
@@ -232,4 +287,22 @@ bool model_save(ArraySource source, const Run *run, const Tokenizer *tokenizer, 
                        sentence_modules_save(folder, run->model, run->folder->modules, error) &&
                        task_config_save(run, folder, error) &&
                        (!tokenizer || tokenizer_save(tokenizer, folder, error)));
+}
+
+bool model_save_merged(const Run *run, Error *error) {
+    const Path folder = path_in(run->output_dir, MERGED_FOLDER);
+    const char *adapter = run->config.do_train ? run->output_dir : run->folder->adapter->path;
+    const Path task = path_in(adapter, TASK_CONFIG_FILE);
+    Safetensors *trained = NULL;
+    if (run->config.do_train &&
+        !(trained = safetensors_open(path_in(adapter, ADAPTER_WEIGHTS_FILE).text, error)))
+        return false;
+    const Merge merge = {run->folder, run->model, run->source, trained, run_label_names(run)};
+    const bool ok = folder_create_plain(folder.text, error) &&
+                    adapter_merge(&merge, folder.text, error) &&
+                    (!file_exists(task.text) ||
+                     file_copy(task.text, path_in(folder.text, TASK_CONFIG_FILE).text, error)) &&
+                    (!run->tokenizer || tokenizer_save(run->tokenizer, folder.text, error));
+    safetensors_close(trained);
+    return ok;
 }

@@ -50,7 +50,14 @@ typedef struct {
 MUST_CHECK bool array_save(ArraySource source, const ArrayShape *shape, const char *path,
                            Error *error);
 
-/* Writes the master weights as a model folder, with `tokenizer` unless that is NULL. Ranks other
- * than 0 give no `folder`. */
+/* Writes the master weights as a model folder, or with LoRA as an adapter's, with `tokenizer`
+ * unless that is NULL. Ranks other than 0 give no `folder`. */
 MUST_CHECK bool model_save(ArraySource source, const Run *run, const Tokenizer *tokenizer,
                            const char *folder, Error *error);
+
+/* How many frozen values model_save writes beside the master weights. */
+int64_t model_saved_frozen_values(const Run *run);
+
+/* Writes merged/ in the output_dir. A run that trains must have saved its adapter there. Only rank
+ * 0 calls it. */
+MUST_CHECK bool model_save_merged(const Run *run, Error *error);

@@ -259,7 +259,7 @@ static bool load_array(const Resume *from, SavedArray saved, const Model *model,
 }
 
 bool resume_load(const Resume *resume, const Run *run, Parameters *parameters, Error *error) {
-    const SavedArrays arrays = saved_arrays(&run->config, false);
+    const SavedArrays arrays = saved_arrays(&run->config, run->model, false);
     bool ok = true;
     for (int i = 0; ok && i < arrays.count; i++)
         ok = load_array(resume, arrays.items[i], run->model, parameters, error);
@@ -284,8 +284,8 @@ bool resume_load_best(const Resume *resume, Run *run, Error *error) {
     ranks_broadcast(ranks, &source.folder, sizeof source.folder);
     const bool ok =
         !source.found || (read_state(&source, error) &&
-                          load_array(&source, saved_arrays(&run->config, true).items[0], run->model,
-                                     engine_parameters(run->trainer.engine), error));
+                          load_array(&source, saved_arrays(&run->config, run->model, true).items[0],
+                                     run->model, engine_parameters(run->trainer.engine), error));
     run->best_is_loaded = source.found;
     resume_free(&source);
     return ok;

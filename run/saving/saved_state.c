@@ -2,8 +2,11 @@
 
 #include <math.h>
 
-SavedArrays saved_arrays(const Config *config, bool only_model) {
-    SavedArrays arrays = {{{ARRAY_MASTER, "model.safetensors"}}, 1};
+#include "model/hf/adapter/adapter.h"
+
+SavedArrays saved_arrays(const Config *config, const Model *model, bool only_model) {
+    const char *weights = model_has_lora(model) ? ADAPTER_WEIGHTS_FILE : "model.safetensors";
+    SavedArrays arrays = {{{ARRAY_MASTER, weights}}, 1};
     if (only_model)
         return arrays;
     const RuleKind rule = config->optimizer.kind;

@@ -14,8 +14,8 @@ typedef struct {
     int count;
 } SavedArrays;
 
-/* The arrays that a checkpoint of this config has. */
-SavedArrays saved_arrays(const Config *config, bool only_model);
+/* The arrays that a checkpoint of this config and model has. */
+SavedArrays saved_arrays(const Config *config, const Model *model, bool only_model);
 
 /* How a step's batch was divided. The rounding of its sums depends on that. */
 typedef struct {

@@ -46,7 +46,7 @@ Cadence saver_cadence(const SaveSettings *settings) {
 }
 
 static int64_t arrays_bytes(const Run *run, bool only_model) {
-    const SavedArrays arrays = saved_arrays(&run->config, only_model);
+    const SavedArrays arrays = saved_arrays(&run->config, run->model, only_model);
     int64_t count = 0;
     for (int i = 0; i < arrays.count; i++) {
         ArrayShape shape = array_shape(run->model, arrays.items[i].array);
@@ -54,6 +54,10 @@ static int64_t arrays_bytes(const Run *run, bool only_model) {
         array_shape_free(&shape);
     }
     return count * (int64_t)sizeof(float);
+}
+
+static int64_t frozen_bytes(const Run *run) {
+    return model_saved_frozen_values(run) * (int64_t)sizeof(float);
 }
 
 /* Whole copies of the log would make the disk that checkpoints take grow with the square of the
@@ -121,7 +125,9 @@ static int64_t final_files_bytes(const Run *run, int64_t log_bytes) {
     const Config *config = &run->config;
     int64_t bytes = log_bytes;
     if (config->do_train && config->save_model)
-        bytes += arrays_bytes(run, true) + SMALL_FILES_BYTES;
+        bytes += arrays_bytes(run, true) + frozen_bytes(run) + SMALL_FILES_BYTES;
+    if (run_merges(run))
+        bytes += model_parameters(run->model) * (int64_t)sizeof(float) + SMALL_FILES_BYTES;
     for (Split split = SPLIT_VALIDATION; split < SPLIT_COUNT; split++)
         if (run->datasets[split])
             bytes += dataset_info(run->datasets[split])->count * PREDICTION_BYTES;
@@ -138,8 +144,8 @@ bool saver_check_space(const Run *run, Error *error) {
     /* A run that is meant to be stopped by a signal may ask for more steps than any disk can log.
      */
     const int64_t log_bytes = min64(run->trainer.total_steps, MIB) * LOG_BYTES_PER_STEP;
-    const int64_t each = arrays_bytes(run, config->saves.only_model) + SMALL_FILES_BYTES +
-                         min64(log_bytes, log_limit(run));
+    const int64_t each = arrays_bytes(run, config->saves.only_model) + frozen_bytes(run) +
+                         SMALL_FILES_BYTES + min64(log_bytes, log_limit(run));
     const int64_t rest = final_files_bytes(run, log_bytes);
     const int64_t free_bytes = machine_free_disk(folder);
     if (free_bytes < 0 || (free_bytes >= rest && (free_bytes - rest) / each >= count))
@@ -155,7 +161,7 @@ bool saver_check_space(const Run *run, Error *error) {
 
 Saver *saver_new(const Run *run) {
     Saver *saver = NEW(Saver, 1);
-    *saver = (Saver){.run = run, .arrays = saved_arrays(&run->config, false)};
+    *saver = (Saver){.run = run, .arrays = saved_arrays(&run->config, run->model, false)};
     for (int i = 0; i < saver->arrays.count; i++)
         saver->shapes[i] = array_shape(run->model, saver->arrays.items[i].array);
     return saver;

@@ -50,7 +50,7 @@ struct Case {
     double (*run)(Bench *, const Case *);
     int64_t in, out; /* widths */
     ActivationKind kind;
-    bool backward, weights, gated, wide, causal, cross, disentangled;
+    bool backward, weights, gated, wide, causal, cross, disentangled, fused, drops;
 };
 
 static void *allocate(Device *device, int64_t bytes) {
@@ -335,6 +335,49 @@ static double column_sum(Bench *b, const Case *c) {
     return 0;
 }
 
+enum { LORA_RANK = 16 };
+
+static Adapters adapters(Bench *b, int64_t width, int32_t count, bool transposed) {
+    Adapters all = {b->type, count, LORA_RANK, width, .transposed = transposed};
+    for (int i = 0; i < count; i++) {
+        all.weights[i] = input(b, b->type, LORA_RANK * width);
+        all.first_columns[i] = transposed ? i * width : 0;
+    }
+    return all;
+}
+
+/* The pass over x in forward or in backward, or with `out` the one over dy. */
+static double lora(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows, width = c->out ? c->out : c->in;
+    AdapterMatmuls op = {.adapters = adapters(b, width, c->fused ? 3 : 1, c->out > 0),
+                         .rows = rows,
+                         .dropout = c->drops ? dropout(b) : (Dropout){0},
+                         .projection_scale = 1,
+                         .gradient_scale = 1};
+    op.wide_stride = op.adapters.first_columns[op.adapters.count - 1] + width;
+    op.wide = input(b, b->type, rows * op.wide_stride);
+    if (!c->backward)
+        op.projection = output(b, b->type, rows * thin_width(&op.adapters));
+    if (c->backward || c->out)
+        op.thin = input(b, b->type, rows * thin_width(&op.adapters));
+    for (int i = 0; op.thin && i < op.adapters.count; i++)
+        op.gradients[i] = output(b, b->type, LORA_RANK * width);
+    op.scratch = b->device->workspace; /* in a run too it is the same memory every time */
+    ASSERT(adapter_scratch_bytes(&op) <= device_workspace_bytes(DEVICE_CUDA));
+    op_adapter_matmuls(b->device, &op);
+    return 0;
+}
+
+static double lora_expand(Bench *b, const Case *c) {
+    AdapterExpand op = {adapters(b, c->in, c->fused ? 3 : 1, false), b->batch->rows,
+                        .dropout = dropout(b), .scale = 1, .wide_type = b->type};
+    op.thin = input(b, b->type, op.rows * thin_width(&op.adapters));
+    op.wide = output(b, b->type, op.rows * c->in);
+    b->bytes += op.rows * c->in * dtype_size(b->type);
+    op_adapter_expand(b->device, &op);
+    return 0;
+}
+
 static double gather(Bench *b, const Case *c) {
     const int64_t rows = b->batch->rows;
     Gather op = {.type = b->type, .out_type = stream_type(b), .rows = rows, .width = HIDDEN};
@@ -431,6 +474,15 @@ static const Case BERT[] = {
     BOTH_WAYS("product and gelu 768", matmul_activation, .in = 3072, .out = 768,
               .kind = ACTIVATION_GELU),
     {"column_sum", column_sum, .in = 3L * HIDDEN},
+    BOTH_WAYS("lora x", lora, .in = HIDDEN),
+    BOTH_WAYS("lora x qkv", lora, .in = HIDDEN, .fused = true),
+    BOTH_WAYS("lora x 4096", lora, .in = INNER),
+    BOTH_WAYS("lora x dropout", lora, .in = HIDDEN, .drops = true),
+    {"lora dy", lora, .out = HIDDEN},
+    {"lora dy qkv", lora, .out = HIDDEN, .fused = true},
+    {"lora dy 4096", lora, .out = INNER},
+    {"lora dx dropout", lora_expand, .in = HIDDEN},
+    {"lora dx dropout qkv", lora_expand, .in = HIDDEN, .fused = true},
     {"scatter types", scatter, .in = 2},
     {"convert, adding", accumulate, .in = HIDDEN, .out = 12L * HIDDEN},
     {"span_loss", .run = answer_loss},

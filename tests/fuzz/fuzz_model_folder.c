@@ -1,10 +1,12 @@
-/* Fuzzes loading a model folder: config.json, the safetensors files, their index, the weights, and
- * the modules of sentence-transformers. A file called FOLDER+NAME stands for FOLDER/NAME. */
+/* Fuzzes loading a model folder: config.json, the safetensors files, their index, the weights,
+ * the modules of sentence-transformers, and a LoRA adapter. A file called FOLDER+NAME stands for
+ * FOLDER/NAME. */
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/folder.h"
 #include "model/heads/head.h"
+#include "model/hf/adapter/modules.h"
 #include "model/hf/weight_source.h"
 #include "tests/fuzz/harness.h"
 
@@ -69,6 +71,22 @@ static void put_modules(const char *encoder_folder, const char *pooling) {
               "{`linear.weight`: {`dtype`: `F16`, `shape`: [3, 2], `data_offsets`: [0, 12]}}");
 }
 
+/* The adapter lies in the same folder as its base, which the fuzzer's own calls allow. */
+static void put_adapter(void) {
+    seed_put_text(
+        "\n@@" ADAPTER_CONFIG_FILE "\n{`peft_type`: `LORA`, `task_type`: `SEQ_CLS`, `r`: 1, "
+        "`lora_alpha`: 2, `lora_dropout`: 0.1, `use_rslora`: true, `bias`: `none`, "
+        "`target_modules`: [`query`], `modules_to_save`: [`classifier`, `score`], "
+        "`init_lora_weights`: true, `rank_pattern`: {}, `base_model_name_or_path`: `in`}");
+#define QUERY "`" ADAPTER_TENSOR_PREFIX "encoder.layer.0.attention.self.query."
+    put_shard("\n@@" ADAPTER_WEIGHTS_FILE "\n",
+              "{" QUERY
+              "lora_A.weight`: {`dtype`: `F16`, `shape`: [1, 2], `data_offsets`: [0, 4]}, " QUERY
+              "lora_B.weight`: {`dtype`: `F16`, `shape`: [2, 1], `data_offsets`: [4, 8]}, "
+              "`" ADAPTER_TENSOR_PREFIX "classifier.weight`: {`dtype`: `F16`, `shape`: [1, 2], "
+              "`data_offsets`: [8, 12]}}");
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     fuzz_start();
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
@@ -76,6 +94,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         put_weights();
         seed_end();
     }
+    put_config(CONFIGS[0]);
+    put_weights();
+    put_adapter();
+    seed_end();
     put_config(CONFIGS[0]);
     put_weights();
     put_modules("", "{`pooling_mode_cls_token`: true, `pooling_mode_mean_tokens`: false}");
@@ -106,11 +128,7 @@ static void read_ends(const StoredTensor *tensor) {
     free(values);
 }
 
-static void load(const ModelFolder *folder, const HeadKind *head) {
-    Model *model = model_new(&folder->architecture,
-                             &(ModelOptions){.head = head, .type = DTYPE_F32}, &fuzz_error);
-    if (!fuzz_accepted(model))
-        return;
+static void read_every_tensor(const ModelFolder *folder, const Model *model) {
     ASSERT(model_parameters(model) > 0);
     WeightSource *source = weight_source_open(folder, model, (WeightSourceOptions){0}, &fuzz_error);
     for (int s = 0; fuzz_accepted(source) && s < model->span_count; s++)
@@ -121,7 +139,25 @@ static void load(const ModelFolder *folder, const HeadKind *head) {
                                     &fuzz_error));
         }
     weight_source_close(source);
+}
+
+static void load(const ModelFolder *folder, const HeadKind *head) {
+    ModelOptions options = {.head = head, .type = DTYPE_F32};
+    Model *model = model_new(&folder->architecture, &options, &fuzz_error);
+    LoraModules modules = {0};
+    if (fuzz_accepted(model) && folder->adapter) {
+        LoraSettings *lora = &options.tuning.lora;
+        *lora = folder->adapter->lora;
+        const bool settled = lora_modules_settle(folder, model, lora, &modules, &fuzz_error);
+        lora->targets = modules.targets;
+        lora->modules_to_save = modules.modules_to_save;
+        model_free(model);
+        model = settled ? model_new(&folder->architecture, &options, &fuzz_error) : NULL;
+    }
+    if (fuzz_accepted(model))
+        read_every_tensor(folder, model);
     model_free(model);
+    lora_modules_free(&modules);
 }
 
 /* A name that clashes with another leaves its file where it is. */
@@ -154,7 +190,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const HeadKind *const HEADS[] = {&QA_HEAD, &MASKED_LM_HEAD, &CLASSIFICATION_HEAD, NULL};
     fuzz_unpack("in", (Slice){(const char *)data, size});
     move_into_folders();
-    ModelFolder *folder = model_folder_open("in", NULL, &fuzz_error);
+    ModelFolder *folder = file_exists("in/" ADAPTER_CONFIG_FILE)
+                              ? model_folder_open_adapter("in", "in", NULL, &fuzz_error)
+                              : model_folder_open("in", NULL, &fuzz_error);
     if (!fuzz_accepted(folder))
         return 0;
     for (int64_t i = 0; folder->weights && i < folder->weights->count; i++)

@@ -88,6 +88,8 @@ static Model *make_model(const Json *job, ModelFolder *folder) {
         architecture_set_dropout(&folder->architecture, 0);
     ModelOptions options = {.type = type,
                             .label_smoothing = (float)number(job, "label_smoothing", 0)};
+    if (folder->adapter)
+        options.tuning.lora = folder->adapter->lora;
     if (!is_encoder_decoder(&folder->architecture))
         options.head = head_of(json_text(json_get(job, "task")));
     Model *model = model_new(&folder->architecture, &options, &error);
@@ -151,7 +153,8 @@ static void put_gradients(JsonWriter *out, Device *device, Engine *engine, const
                              &(Visitor){ARRAY_MOMENT_1, false, keep_piece, (void *)spans}, &error));
     json_begin_object(out, "gradients");
     for (int s = 0; s < model->span_count; s++) {
-        put_tensors(out, &model->spans[s], spans[s]);
+        if (!model_span_is_frozen(model, s))
+            put_tensors(out, &model->spans[s], spans[s]);
         free(spans[s]);
     }
     json_end(out);
@@ -223,7 +226,10 @@ int main(int argc, char **argv) {
         fatal_error("usage: one_batch JOB");
     Json *job = json_load(argv[1], JSON_STRICT, &error);
     require(job);
-    ModelFolder *folder = model_folder_open(json_text(json_get(job, "model")), NULL, &error);
+    const char *path = json_text(json_get(job, "model"));
+    const char *adapter = json_text(json_get(job, "adapter"));
+    ModelFolder *folder = adapter ? model_folder_open_adapter(adapter, path, NULL, &error)
+                                  : model_folder_open(path, NULL, &error);
     require(folder);
     Model *model = make_model(job, folder);
     WeightSource *source = weight_source_open(folder, model, (WeightSourceOptions){0}, &error);

@@ -62,12 +62,19 @@ static void attention(Device *device, const Attention *op) {
     recorder.real->attention(device, op);
 }
 
+static void adapter_matmuls(Device *device, const AdapterMatmuls *op) {
+    for (int i = 0; i < op->adapters.count; i++)
+        record(device, adapter_dropout(op->dropout, i), op->rows, 0, op->adapters.width);
+    recorder.real->adapter_matmuls(device, op);
+}
+
 void dropout_recorder_start(Device *device, JsonWriter *out, const char *key) {
     recorder.real = device->backend;
     recorder.recording = *device->backend;
     recorder.recording.add_norm = add_norm;
     recorder.recording.activation = activation;
     recorder.recording.attention = attention;
+    recorder.recording.adapter_matmuls = adapter_matmuls;
     recorder.out = out;
     device->backend = &recorder.recording;
     json_begin_array(out, key);

@@ -92,7 +92,7 @@ static void load_span(ModelFixture *fixture, const WeightSource *source, int s) 
         float *at = values + tensor->offset;
         CHECK_OK(
             weight_source_read(source, s, t, 0, tensor->rows * tensor->columns, at, &test_error));
-        for (int64_t i = 0; tensor->vector && i < tensor->columns; i++)
+        for (int64_t i = 0; tensor->std == 0 && i < tensor->rows * tensor->columns; i++)
             at[i] += (float)(random_unit(random_at(key_of(tensor->name), (uint64_t)i)) - 0.5);
     }
     dtype_from_floats(fixture->model->type, values, fixture->weights[s], span->count);
@@ -126,7 +126,7 @@ static void make_examples(ModelFixture *fixture) {
     }
 }
 
-bool name_matches(const void *patterns, const char *name) {
+bool name_matches(const char *patterns, const char *name) {
     char *copy = xstrdup(patterns), *rest = copy;
     bool matches = false;
     for (const char *pattern; (pattern = strsep(&rest, " "));)
@@ -140,15 +140,16 @@ ModelFixture *model_fixture_new(ModelCase model_case, DType type) {
 }
 
 ModelFixture *model_fixture_new_frozen(ModelCase model_case, DType type, const char *patterns) {
+    return model_fixture_new_tuned(model_case, type, (Tuning){.freeze = patterns});
+}
+
+ModelFixture *model_fixture_new_tuned(ModelCase model_case, DType type, Tuning tuning) {
     ModelFixture *fixture = NEW(ModelFixture, 1);
     CHECK_OK(fixture->device = device_open(DEVICE_CPU, &test_error));
     CHECK_OK(fixture->folder = model_folder_open(NULL, test_write("config.json", model_case.config),
                                                  &test_error));
-    const ModelOptions options = {.head = model_case.head,
-                                  .type = type,
-                                  .label_smoothing = 0.1f,
-                                  .is_frozen = name_matches,
-                                  .frozen_context = patterns};
+    const ModelOptions options = {
+        .head = model_case.head, .type = type, .label_smoothing = 0.1f, .tuning = tuning};
     CHECK_OK(fixture->model = model_new(&fixture->folder->architecture, &options, &test_error));
     fixture->arena =
         (Arena){.base = fixture->device->backend->allocate(fixture->device, MIB), .capacity = MIB};

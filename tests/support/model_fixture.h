@@ -38,10 +38,12 @@ typedef struct {
 ModelFixture *model_fixture_new(ModelCase model_case, DType type);
 /* The same weights, of which those are frozen whose names match one of the `patterns`. */
 ModelFixture *model_fixture_new_frozen(ModelCase model_case, DType type, const char *patterns);
+/* With any tuning, whose strings the fixture borrows. An adapter's B is random too. */
+ModelFixture *model_fixture_new_tuned(ModelCase model_case, DType type, Tuning tuning);
 void model_fixture_free(ModelFixture *fixture);
 
-/* An IsFrozenFn whose context is a string of shell patterns, separated by spaces. */
-bool name_matches(const void *patterns, const char *name);
+/* Whether the whole name matches one of the shell patterns, which spaces separate. */
+bool name_matches(const char *patterns, const char *name);
 
 typedef enum { FIXTURE_EVALUATE, FIXTURE_TRAIN, FIXTURE_RECOMPUTE } FixtureMode;
 

@@ -146,6 +146,10 @@ void report_plan(const Planner *planner, FILE *stream) {
                   planner->kind == DEVICE_CUDA ? "a GPU" : "the CPU",
                   trains ? plan->micro_batch : plan->eval_batch,
                   trains ? plan->longest.source : plan->eval_longest.source);
+    if (trains && model_has_frozen_tensors(model))
+        (void)fprintf(stream,
+                      "%s parameters train; the rest have no gradient, master weights or moments\n",
+                      format_count(model_trainable_parameters(model)).text);
     if (plan_micro_batches(plan) > 1)
         (void)fprintf(stream, "%d micro-batches a step, with accumulation_order %s\n",
                       plan_micro_batches(plan), plan_order_name(plan));

@@ -12,19 +12,16 @@
 #include "zero/comm/rendezvous.h"
 
 Command command_start(const char *name, int seconds, const char *format, ...) {
-    char *text, *self = realpath("/proc/self/exe", NULL);
+    char *text;
     va_list args;
     va_start(args, format);
-    CHECK(self && vasprintf(&text, format, args) >= 0);
+    CHECK(vasprintf(&text, format, args) >= 0);
     va_end(args);
     (void)fprintf(stderr, "%s: %s\n", name, text);
-    CHECK(setenv("SELF", self, true) == 0);
-    *strrchr(self, '/') = '\0';
-    CHECK(setenv("TRAIN", test_format("%s/../../train", self), true) == 0);
+    CHECK(setenv("TRAIN", program_path(), true) == 0);
     const char *line = test_format("exec timeout -k 3 %d env %s </dev/null >../%s.out 2>../%s.err",
                                    seconds, text, name, name);
     free(text);
-    free(self);
     pid_t child;
     char *const argv[] = {"sh", "-c", (char *)line, NULL};
     CHECK_ERRNO(posix_spawnp(&child, "sh", NULL, NULL, argv, environ));

@@ -87,6 +87,14 @@ TEST(modernbert_and_mpnet_resume_bit_for_bit) {
     check_resumes(tiny_mpnet(HEAD_SIZE, 18), (Resumption){"", ON_HOST RECOMPUTED, ""});
 }
 
+TEST(lora_resumes_bit_for_bit) {
+    require_device(DEVICE);
+    const char *lora = in_16_bits(" --use_peft --lora_target_modules all-linear --lora_r 6 "
+                                  "--lora_dropout 0.1 --layerwise_lr_decay 0.9");
+    check_resumes(tiny_bert(1, 18, false),
+                  (Resumption){lora, "", ON_HOST WEIGHTS "device cpu" RECOMPUTED});
+}
+
 TEST(t5_resumes_bit_for_bit) {
     require_device(DEVICE);
     const char *t5 = tiny_t5_with_heads(HEAD_SIZE, 1, 18, false);

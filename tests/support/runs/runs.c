@@ -130,7 +130,7 @@ char **split_arguments(const char *text, int *count) {
 
 /* A test program is BUILD/tests/KIND/NAME or lies one folder deeper, and the program under test is
  * BUILD/train. */
-static const char *program_path(void) {
+const char *program_path(void) {
     char *self = keep(realpath("/proc/self/exe", NULL));
     CHECK(self);
     const int folder = (int)(strrchr(self, '/') - self);

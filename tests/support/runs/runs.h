@@ -33,7 +33,10 @@ typedef struct {
     const char *out, *err;
 } Outcome;
 
-/* Runs the `train` that was built with the tests. */
+/* The `train` that was built with the tests. */
+const char *program_path(void);
+
+/* Runs that program. */
 Outcome program(const char *format, ...) PRINTF_LIKE(1);
 
 /* The same, and fails the test unless it succeeds. */

@@ -5,7 +5,6 @@
 
 #include "base/random.h"
 #include "run/saving/model_io.h"
-#include "tests/support/model_fixture.h"
 #include "tests/support/runs/runs.h"
 
 #define OPTIMIZER "--zero_optimization.offload_optimizer."
@@ -45,7 +44,7 @@ static void train_through_an_overflow(Trainer *trainer) {
     CHECK_INT(trainer->progress.applied, STEPS - 1);
 }
 
-static uint64_t bits_with_frozen(const char *arguments, const char *patterns) {
+uint64_t trained_bits(const char *arguments) {
     Error *error = &test_error;
     int argc;
     char **argv =
@@ -54,8 +53,6 @@ static uint64_t bits_with_frozen(const char *arguments, const char *patterns) {
                                     arguments, STEPS),
                         &argc);
     Run run = run_new(INPUTS_ALL);
-    run.is_frozen = name_matches;
-    run.frozen_context = patterns;
     CHECK_OK(config_load(argc, argv, &run.config, error) && run_open(&run, error));
     CHECK_OK(run_open_device(&run, error));
     if (run.config.fp8 && !device_supports(run.device, DTYPE_E4M3))
@@ -80,10 +77,6 @@ static uint64_t bits_with_frozen(const char *arguments, const char *patterns) {
               footprint_total(&run.planner.footprint, place));
     run_close(&run);
     return hash;
-}
-
-uint64_t trained_bits(const char *arguments) {
-    return bits_with_frozen(arguments, "");
 }
 
 static void check_same(uint64_t expected, const char *arguments, const char *settings) {
@@ -168,15 +161,14 @@ void check_layer_major(const char *arguments) {
     }
 }
 
-void check_frozen(const char *arguments, const char *patterns) {
+void check_tuning(const char *arguments, const char *tuning) {
     static const char *const settings[] = {
         HOST_CHECKPOINTS ON_HOST ORDER "batch_major",
         HOST_CHECKPOINTS ON_DISK ORDER "layer_major",
         "--activation_checkpointing.layers 1 " WEIGHTS "device cpu " ORDER "layer_major",
     };
-    const char *plain = test_format("%s %s", arguments, MANY);
-    const uint64_t expected = bits_with_frozen(plain, patterns);
+    const char *plain = test_format("%s %s %s", arguments, tuning, MANY);
+    const uint64_t expected = trained_bits(plain);
     for (int i = 0; i < COUNT_OF(settings); i++)
-        if (bits_with_frozen(test_format("%s %s", plain, settings[i]), patterns) != expected)
-            FAIL("other bits with %s frozen: %s %s", patterns, plain, settings[i]);
+        check_same(expected, plain, settings[i]);
 }

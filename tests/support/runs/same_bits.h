@@ -23,5 +23,5 @@ void check_delayed_update(const char *arguments);
  * that change what it does. */
 void check_layer_major(const char *arguments);
 
-/* Memory settings, with the tensors frozen that match the shell patterns, which spaces separate. */
-void check_frozen(const char *arguments, const char *patterns);
+/* Memory settings, for a run with the flags in `tuning`, which freeze tensors or add adapters. */
+void check_tuning(const char *arguments, const char *tuning);

@@ -72,8 +72,18 @@ TEST(modernbert_and_mpnet) {
 }
 
 TEST(frozen_tensors) {
-    check_frozen(with(tiny_bert(4, 20, false), FP16), "*embeddings* *layer.[01].* *.key.*");
-    check_frozen(with(tiny_masked_bert(1, 20), BF16), "*.weight");
-    check_frozen(with(tiny_t5(1, 20, false), BF16), "encoder.* *.q.*");
-    check_frozen(with(tiny_t5(1, 20, false), FP32), "shared.* encoder.*");
+    check_tuning(with(tiny_bert(4, 20, false), FP16),
+                 "--freeze *embeddings*,*layer.[01].*,*.key.* --layerwise_lr_decay 0.8");
+    check_tuning(with(tiny_masked_bert(1, 20), BF16), "--freeze *.weight");
+    check_tuning(with(tiny_t5(1, 20, false), BF16), "--freeze encoder.*,*.q.*");
+    check_tuning(with(tiny_t5(1, 20, false), FP32), "--freeze shared.*,encoder.*");
+}
+
+TEST(lora) {
+    check_tuning(with(tiny_bert_with_heads(HEAD_SIZE, 2, 20, false), FP16),
+                 "--use_peft --lora_target_modules all-linear --lora_r 16");
+    check_tuning(with(tiny_masked_bert(1, 20), FP32),
+                 "--use_peft --lora_target_modules query,dense --lora_r 3 --lora_dropout 0.1");
+    check_tuning(with(tiny_t5(1, 20, false), BF16),
+                 "--use_peft --lora_target_modules all-linear --lora_r 5 --lora_dropout 0.1");
 }

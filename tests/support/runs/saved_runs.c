@@ -7,6 +7,7 @@
 
 #include "base/folder.h"
 #include "commands/commands.h"
+#include "model/hf/adapter/adapter.h"
 
 const char *micro_bert(void) {
     const char *examples = "";
@@ -58,7 +59,8 @@ void check_same_run(const char *a, const char *b) {
                      a, other, b);
         }
     }
-    CHECK(same_files(path_in(a, "model.safetensors").text, path_in(b, "model.safetensors").text));
+    const char *weights = folder_is_adapter(a) ? ADAPTER_WEIGHTS_FILE : "model.safetensors";
+    CHECK(same_files(path_in(a, weights).text, path_in(b, weights).text));
 }
 
 const char *names_in(const char *folder, const char *part) {

@@ -4,6 +4,7 @@
 
 #include "backend/dry.h"
 #include "base/alloc.h"
+#include "model/tuning/patterns.h"
 #include "tests/support/check.h"
 #include "tests/support/model_fixture.h"
 
@@ -19,7 +20,7 @@ static double run(ModelFixture *fixture, FixtureMode mode) {
 static float *copy_gradients(const ModelFixture *fixture) {
     const Model *model = fixture->model;
     float *all = NEW(float, model_parameters(model)), *to = all;
-    for (int s = 0; s < model->span_count; s++)
+    for (int s = 0; s < model->trainable_span_count; s++)
         for (int t = 0; t < model->spans[s].tensor_count; t++) {
             const Tensor *tensor = &model->spans[s].tensors[t];
             int64_t count = tensor->rows * tensor->columns;
@@ -82,21 +83,25 @@ static void check_slope(ModelFixture *fixture, const Tensor *tensor, float *weig
              family_name(fixture->model->architecture.family), measured, claimed);
 }
 
+/* After a run that trains. */
+static void check_slopes(ModelFixture *fixture) {
+    float *gradients = copy_gradients(fixture);
+    const float *gradient = gradients;
+    for (int s = 0; s < fixture->model->trainable_span_count; s++)
+        for (int t = 0; t < fixture->model->spans[s].tensor_count; t++) {
+            const Tensor *tensor = &fixture->model->spans[s].tensors[t];
+            check_slope(fixture, tensor, (float *)fixture->weights[s] + tensor->offset, gradient);
+            gradient += tensor->rows * tensor->columns;
+        }
+    free(gradients);
+}
+
 TEST(gradients_match_finite_differences_with_dropout) {
     EACH_SUBJECT(model_case) {
         ModelFixture *fixture = model_fixture_new(*model_case, DTYPE_F32);
         CHECK(fabs(run(fixture, FIXTURE_EVALUATE) - run(fixture, FIXTURE_TRAIN)) >
               1e-3); /* dropout is on */
-        float *gradients = copy_gradients(fixture);
-        const float *gradient = gradients;
-        for (int s = 0; s < fixture->model->span_count; s++)
-            for (int t = 0; t < fixture->model->spans[s].tensor_count; t++) {
-                const Tensor *tensor = &fixture->model->spans[s].tensors[t];
-                check_slope(fixture, tensor, (float *)fixture->weights[s] + tensor->offset,
-                            gradient);
-                gradient += tensor->rows * tensor->columns;
-            }
-        free(gradients);
+        check_slopes(fixture);
         model_fixture_free(fixture);
     }
 }
@@ -111,6 +116,50 @@ TEST(running_forward_again_changes_no_bit) {
             CHECK(difference(fixture, copy_gradients(fixture), kept) == 0);
             model_fixture_free(fixture);
         }
+}
+
+static ModelFixture *with_adapters(ModelCase model_case, DType type, int64_t rank, double dropout) {
+    const LoraSettings lora = {rank, .alpha = 2, .dropout = dropout, .targets = ALL_LINEAR};
+    return model_fixture_new_tuned(model_case, type, (Tuning){.lora = lora});
+}
+
+/* A rank of 8 without dropout, and one of 3 with it, take all the paths of model/tuning/lora.c. */
+TEST(the_gradients_of_adapters_match_finite_differences) {
+    EACH_SUBJECT(model_case) {
+        const bool drops = (model_case - MODEL_CASES) % 4 != 3;
+        ModelFixture *fixture =
+            with_adapters(*model_case, DTYPE_F32, drops ? 3 : 8, drops ? 0.2 : 0);
+        run(fixture, FIXTURE_RECOMPUTE);
+        check_slopes(fixture);
+        model_fixture_free(fixture);
+    }
+}
+
+TEST(the_dropout_of_adapters_depends_on_the_example_alone) {
+    EACH_SUBJECT(model_case) {
+        ModelFixture *fixture = with_adapters(*model_case, DTYPE_F32, 3, 0.2);
+        architecture_set_dropout(&fixture->model->architecture, 0);
+        double loss = 0;
+        for (int e = 0; e < FIXTURE_EXAMPLES; e++)
+            loss += model_fixture_run(fixture, FIXTURE_TRAIN, &fixture->examples[e], 1);
+        CHECK_NEAR(run(fixture, FIXTURE_TRAIN), loss, 1e-5 * loss);
+        CHECK(fabs(run(fixture, FIXTURE_EVALUATE) - loss) > 1e-4);
+        model_fixture_free(fixture);
+    }
+}
+
+/* In fp16, T5 stores some activations scaled down, which the adapters on them must allow for. */
+TEST(adapters_in_16_bits_are_near_those_in_fp32) {
+    EACH_SUBJECT(model_case) {
+        ModelFixture *exact = with_adapters(*model_case, DTYPE_F32, 5, 0);
+        ModelFixture *narrow = with_adapters(*model_case, DTYPE_F16, 5, 0);
+        exact->loss_weight = narrow->loss_weight = 16;
+        const double loss = run(exact, FIXTURE_TRAIN);
+        CHECK_NEAR(run(narrow, FIXTURE_TRAIN), loss, 0.01 * loss);
+        CHECK_NEAR(difference(exact, copy_gradients(narrow), copy_gradients(exact)), 0, 0.05);
+        model_fixture_free(exact);
+        model_fixture_free(narrow);
+    }
 }
 
 TEST(evaluation_is_training_without_dropout) {
@@ -202,8 +251,22 @@ TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
     model_fixture_free(fixture);
 }
 
+/* A pattern that matches nothing would be refused. */
+static const char *patterns_in_use(const Model *model, const char *patterns) {
+    const char *used = "";
+    for (NamePattern pattern; patterns_next(&patterns, &pattern);) {
+        bool matches = false;
+        for (const Span *span = model->spans; span < model->spans + model->span_count; span++)
+            for (int t = 0; t < span->tensor_count; t++)
+                matches |= name_matches(pattern.text, span->tensors[t].name);
+        used = matches ? test_format("%s %s", used, pattern.text) : used;
+    }
+    return used;
+}
+
 static void check_frozen(ModelCase model_case, DType type, bool fp8, const char *patterns) {
     ModelFixture *whole = model_fixture_new(model_case, type);
+    patterns = patterns_in_use(whole->model, patterns);
     ModelFixture *part = model_fixture_new_frozen(model_case, type, patterns);
     const Model *model = part->model;
     whole->loss_weight = part->loss_weight = 256;
@@ -294,7 +357,7 @@ TEST(a_frozen_weight_costs_no_matmul_for_its_gradient) {
 TEST(a_model_with_nothing_to_train_is_refused) {
     ModelFolder *folder =
         model_folder_open(NULL, test_write("config.json", FIXTURE_T5), &test_error);
-    const ModelOptions options = {.is_frozen = name_matches, .frozen_context = "*"};
+    const ModelOptions options = {.tuning.freeze = "*"};
     CHECK_OK(folder);
     CHECK_REJECTS(model_new(&folder->architecture, &options, &test_error), "nothing to train");
     model_folder_close(folder);
