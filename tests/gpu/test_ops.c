@@ -40,6 +40,14 @@ FAMILY_TEST(fused_matmuls_on_two_sms, against_cpu, test.subject->gpu.sm_count = 
             try_fused_matmuls(&test))
 FAMILY_TEST(fused_matmuls, against_cpu, try_fused_matmuls(&test))
 
+/* There each block takes many tiles, and sums them into one share of a table's gradient. */
+TEST(disentangled_fp16_on_one_sm) {
+    OpTest test = against_cpu();
+    test.subject->gpu.sm_count = 1;
+    try_disentangled_attention(&test, DTYPE_F16);
+    op_test_close(&test);
+}
+
 /* Past 2^31 elements. The CPU gets only the last rows; on the card, rows of zeros come first. */
 enum { WIDTH = 32128, ROWS = 8, LEAD_ROWS = 67000 };
 

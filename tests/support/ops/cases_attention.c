@@ -300,6 +300,8 @@ void try_attention(OpTest *test, DType type) {
 }
 
 void try_disentangled_attention(OpTest *test, DType type) {
+    /* It has two tiles of 64, and is small enough for the sanitizers. */
+    static const Batch SMALL_TILES = {"100,7", 2, 1, .keys = {100, 7}};
     static const struct {
         const Batch *batch;
         const char *options;
@@ -311,6 +313,7 @@ void try_disentangled_attention(OpTest *test, DType type) {
         {&EDGES, "qkv c2p"},
         {&EDGES, "gaps p2c dropout"},
         {&EDGES, "qkv c2p p2c sharp roomy"},
+        {&SMALL_TILES, "qkv c2p p2c dropout"},
         {&TWO_TILES, "qkv c2p p2c dropout"},
         {&MIXED, "qkv c2p p2c dropout"},
         {&ALONE, "qkv c2p p2c sharp"},
