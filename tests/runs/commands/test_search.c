@@ -182,6 +182,16 @@ TEST(a_search_that_is_stopped_or_killed_goes_on) {
     }
 }
 
+TEST(a_config_that_changes_during_the_search_is_not_mixed_in) {
+    test_write("more.json", "{weight_decay: 0.1}");
+    const int process =
+        start_slowly(test_format("search more.json %s --output_dir out --max_steps 90,4", job()));
+    test_write("more.json", "{weight_decay: 0.2}");
+    CHECK_INT(program_wait(process), EXIT_BAD_INPUT);
+    CHECK_HOLDS(text_at(run_at(report(), 1, 0), "error"), "has changed since the search began");
+    CHECK_NEAR(number_at(parse_json(read_text("out/best.json")), "weight_decay"), 0.1, 0);
+}
+
 TEST(mistakes_are_refused_before_anything_runs) {
     static const char *const CASES[][2] = {
         {"", "no key has several values"},
