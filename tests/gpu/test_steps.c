@@ -133,6 +133,19 @@ TEST(mpnet_trains_as_on_the_cpu) {
     check_each_precision("mpnet", model);
 }
 
+static const char *deberta(int head_size, bool convolution) {
+    return test_format("%s --validation_file spans-20-0.jsonl",
+                       tiny_deberta(head_size, 2, 20, convolution));
+}
+
+TEST(deberta_with_heads_of_32_trains_as_on_the_cpu) {
+    check_each_precision("deberta, heads of 32", deberta(32, true));
+}
+
+TEST(deberta_with_heads_of_64_trains_as_on_the_cpu) {
+    check_each_precision("deberta, heads of 64", deberta(64, false));
+}
+
 TEST(bert_trains_in_fp8_as_on_the_cpu) {
     Device *gpu = open_gpu();
     if (!device_supports(gpu, DTYPE_E4M3))

@@ -95,6 +95,12 @@ TEST(lora_resumes_bit_for_bit) {
                   (Resumption){lora, "", ON_HOST WEIGHTS "device cpu" RECOMPUTED});
 }
 
+TEST(deberta_resumes_bit_for_bit) {
+    require_device(DEVICE);
+    check_resumes(tiny_deberta(HEAD_SIZE, 1, 18, true),
+                  (Resumption){in_16_bits(ACCUMULATED), "", ON_HOST RECOMPUTED});
+}
+
 TEST(t5_resumes_bit_for_bit) {
     require_device(DEVICE);
     const char *t5 = tiny_t5_with_heads(HEAD_SIZE, 1, 18, false);

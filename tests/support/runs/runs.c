@@ -84,6 +84,15 @@ const char *tiny_mpnet(int head_size, int examples) {
     return tiny_encoder("mpnet", "", head_size, 2, examples, false);
 }
 
+const char *tiny_deberta(int head_size, int layers, int examples, bool convolution) {
+    const char *more =
+        test_format(", \"position_biased_input\": false, \"relative_attention\": true, "
+                    "\"pos_att_type\": \"p2c|c2p\", \"position_buckets\": 8, "
+                    "\"max_relative_positions\": 12, \"norm_rel_ebd\": \"layer_norm\", %s",
+                    convolution ? "\"conv_kernel_size\": 3" : "\"share_att_key\": true");
+    return tiny_encoder("deberta-v2", more, head_size, layers, examples, false);
+}
+
 const char *tiny_t5_with_heads(int head_size, int layers, int examples, bool full) {
     const char *config = test_write(
         test_format("t5-%d-%d/config.json", layers, head_size),

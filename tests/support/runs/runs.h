@@ -21,6 +21,8 @@ const char *tiny_t5_with_heads(int head_size, int layers, int examples, bool ful
  * window is a fifth of the longest example. */
 const char *tiny_modernbert(int head_size, int examples);
 const char *tiny_mpnet(int head_size, int examples);
+/* With the convolution, its distances have projections of their own. */
+const char *tiny_deberta(int head_size, int layers, int examples, bool convolution);
 
 /* The same BERT with its word table tied to a head for masked words. */
 const char *tiny_masked_bert(int layers, int examples);

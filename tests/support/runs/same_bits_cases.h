@@ -36,6 +36,11 @@ TEST(bert_in_fp8) {
     check_every_placement(with(tiny_bert_with_heads(HEAD_SIZE, 2, 20, false), FP16 " --fp8"));
 }
 
+TEST(deberta) {
+    check_every_placement(with(tiny_deberta(HEAD_SIZE, 2, 20, false), FP16));
+    check_layer_major(with(tiny_deberta(HEAD_SIZE, 1, 20, true), BF16));
+}
+
 TEST(t5_in_fp32) {
     check_every_placement(with(tiny_t5(2, 20, false), FP32));
 }
