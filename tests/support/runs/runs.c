@@ -61,12 +61,12 @@ static const char *write_examples(const char *name, int examples, bool full, boo
 /* `more` is further keys of the config, each with a comma before it. */
 static const char *tiny_encoder(const char *type, const char *more, int head_size, int layers,
                                 int examples, bool full) {
-    const char *config =
-        test_write(test_format("%s-%d-%d/config.json", type, layers, head_size),
-                   test_format("{\"model_type\": \"%s\", \"vocab_size\": %d, \"hidden_size\": %d, "
-                               "\"num_hidden_layers\": %d, \"num_attention_heads\": 2, "
-                               "\"intermediate_size\": 256, \"max_position_embeddings\": 64%s}",
-                               type, TINY_VOCABULARY, 2 * head_size, layers, more));
+    const char *config = test_write(
+        test_format("%s-%d-%d/config.json", type, layers, head_size),
+        test_format("{\"model_type\": \"%s\", \"vocab_size\": %d, \"hidden_size\": %d, "
+                    "\"num_hidden_layers\": %d, \"num_attention_heads\": 2, "
+                    "\"intermediate_size\": %d, \"max_position_embeddings\": 64%s}",
+                    type, TINY_VOCABULARY, 2 * head_size, layers, head_size < 8 ? 16 : 256, more));
     return test_format(
         "--config_name %s --task qa --train_file %s --max_seq_length %d --doc_stride 8", config,
         write_examples("spans", examples, full, false), TINY_LENGTH);
@@ -94,12 +94,13 @@ const char *tiny_deberta(int head_size, int layers, int examples, bool convoluti
 }
 
 const char *tiny_t5_with_heads(int head_size, int layers, int examples, bool full) {
+    const int width = head_size < 8 ? 2 * head_size : 64;
     const char *config = test_write(
         test_format("t5-%d-%d/config.json", layers, head_size),
-        test_format("{\"model_type\": \"t5\", \"vocab_size\": %d, \"d_model\": 64, \"d_kv\": %d, "
-                    "\"num_layers\": %d, \"num_heads\": 2, \"d_ff\": 128, \"pad_token_id\": 0, "
+        test_format("{\"model_type\": \"t5\", \"vocab_size\": %d, \"d_model\": %d, \"d_kv\": %d, "
+                    "\"num_layers\": %d, \"num_heads\": 2, \"d_ff\": %d, \"pad_token_id\": 0, "
                     "\"eos_token_id\": 1, \"decoder_start_token_id\": 0}",
-                    TINY_VOCABULARY, head_size, layers));
+                    TINY_VOCABULARY, width, head_size, layers, 2 * width));
     return test_format("--config_name %s --task seq2seq --train_file %s --max_source_length %d "
                        "--max_target_length %d",
                        config, write_examples("pairs", examples, full, true), TINY_LENGTH,

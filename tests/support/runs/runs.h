@@ -13,7 +13,8 @@ const char *tiny_bert(int layers, int examples, bool full);
 const char *tiny_t5(int layers, int examples, bool full);
 
 /* The same models with two heads of `head_size`, where those above have two heads of 32. Only heads
- * of 64 reach the attention kernels that are written for Hopper. */
+ * of 64 reach the attention kernels that are written for Hopper. Heads below 8 make the
+ * whole model narrower. */
 const char *tiny_bert_with_heads(int head_size, int layers, int examples, bool full);
 const char *tiny_t5_with_heads(int head_size, int layers, int examples, bool full);
 
