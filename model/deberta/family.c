@@ -6,8 +6,10 @@
 #include "model/deberta/deberta.h"
 
 static void build_body(Builder *builder) {
-    if (deberta_settings(builder->architecture).relative)
+    if (deberta_settings(builder->architecture).relative) {
         builder_add_unit(builder, deberta_relative_unit(builder));
+        builder->depth = 0; /* both kinds of embeddings count as one for freezing and for rates */
+    }
     builder_add_unit(builder, deberta_embeddings_unit(builder));
     for (int i = 0; i < builder->architecture->layers; i++)
         builder_add_unit(builder, deberta_layer_unit(builder, i));

@@ -56,7 +56,7 @@ def rows_by_distance(model):
 class Masks:
     """Stands in for torch.nn.functional.dropout, while the examples are run one after another."""
 
-    def __init__(self, sites, model):
+    def __init__(self, sites, model=None):
         self.sites, self.model = sites, model
         self.keeps = [
             torch.tensor([[bit == "1" for bit in row] for row in site["keeps"]]) for site in sites
@@ -73,7 +73,7 @@ class Masks:
         assert self.sites[index]["rate"] == pytest.approx(p), f"dropout {index}"
         assert heads == (x.shape[1] if x.dim() == 4 else 0), f"dropout {index}"
 
-        if self.model.config.model_type == "deberta-v2" and x.dim() == 2 and len(x) > 1:
+        if hasattr(self.model, "deberta") and x.dim() == 2 and len(x) > 1:
             return x * self.table_mask(index, x) / (1 - p)
 
         rows = x.numel() // x.shape[-1]
