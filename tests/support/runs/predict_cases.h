@@ -90,3 +90,17 @@ TEST(predict_writes_answers) {
                      "{\"question\": \"w1#\", \"context\": \"w2# w12\", \"answers\": [\"w12\"]}",
                      "score");
 }
+
+TEST(predict_takes_an_adapter_and_its_merged_model) {
+    require_device(DEVICE);
+    program_ok("%s --device cpu --train_file %s --max_steps 1 --output_dir base", text_bert(),
+               test_write("text.txt", "w5 w6 w7\n"));
+    check_same_lines("--model_name_or_path base --token_cache_dir tokens",
+                     "--use_peft --merge_lora --learning_rate 0.1 --text_column b --label_column c",
+                     "{\"text\": \"w9\", \"b\": \"w1# w2#\", \"c\": #}", "probabilities");
+    const char *ask = "rows.jsonl --max_predict_samples 1 --device " DEVICE;
+    CHECK_NEAR(
+        number_at(parse_json(program_ok("predict out/merged %s", ask).out), "probabilities.0"),
+        number_at(parse_json(program_ok("predict out %s", ask).out), "probabilities.0"), 1e-4);
+    CHECK_HOLDS(read_text("out/README.md"), "library_name: \"peft\"");
+}
