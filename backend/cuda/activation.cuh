@@ -18,6 +18,7 @@ template <typename T> DEVICE_FN float sigmoid(float x) {
 
 template <typename T> DEVICE_FN ValueAndSlope gelu(float x) {
     float bell, below; /* exp(-x^2 / 2), and the chance that a normal variable is below x */
+    float value;
     if constexpr (sizeof(T) == 2) {
         /* Abramowitz and Stegun 26.2.17, within 7.5e-8. The slope needs its exponential anyway. */
         bell = quick_exp2(x * x * (-0.5f * LOG2_E));
@@ -27,11 +28,13 @@ template <typename T> DEVICE_FN ValueAndSlope gelu(float x) {
             t * (-0.142248368f + t * (0.710706871f + t * (-0.726576013f + t * 0.530702714f)));
         const float tail = bell * t * series;
         below = x > 0 ? 1 - tail : tail;
+        value = fmaxf(x, 0) - fabsf(x) * tail; /* x * below, without needing that */
     } else {
         bell = expf(-0.5f * x * x);
         below = 0.5f * erfcf(-0.7071067812f * x);
+        value = x * below;
     }
-    return {x * below, below + 0.3989422804f * x * bell};
+    return {value, below + 0.3989422804f * x * bell};
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u). */
@@ -86,11 +89,26 @@ DEVICE_FN int64_t x_index(const Activation &op, const RowWalk &walk, int row, in
     return walk.at(row, op.width << op.gated) + half * op.width;
 }
 
+/* The dropout words of a warp's rows in turn, which it makes for 32 rows at a time. */
+template <int ROWS> struct RowWords {
+    static_assert(WARP % ROWS == 0);
+    uint32_t of_lane, taken;
+
+    __device__ uint32_t next(const Activation &op, const RowWalk &walk, int row, bool starts_tile) {
+        if (op.dropout.rate == 0)
+            return 0;
+        if (starts_tile && taken % WARP == 0)
+            of_lane = row_words<WARP>(op.dropout, row, walk.step, walk.rows);
+        return __shfl_sync(ALL_LANES, of_lane, taken++);
+    }
+};
+
 /* The op for one thread's columns and rows. `load_x(row, half)` gives zeros outside the walk. */
 template <typename T, int N, int ROWS, typename Load>
 DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load load_x) {
     const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
     const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
+    RowWords<ROWS> words = {};
 
     for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
         Held<T, N> x[ROWS], gate[ROWS];
@@ -100,11 +118,10 @@ DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load loa
             x[r] = load_x(row, 0);
             gate[r] = op.gated ? load_x(row, 1) : Held<T, N>{};
         }
-        const uint32_t words = row_words<ROWS>(op.dropout, top, walk.step, op.rows);
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             const int row = top + r * walk.step;
-            const uint32_t word = mask.threshold ? __shfl_sync(ALL_LANES, words, r) : 0;
+            const uint32_t word = words.next(op, walk, row, r == 0);
             Floats<N> y = activate<T>(op.kind, widen(x[r]) + widen(bias)).values;
             if (op.gated)
                 y = y * widen(gate[r]);
@@ -114,29 +131,44 @@ DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load loa
     }
 }
 
-/* The same for its backward, with `load_dy(row)`. Returns the thread's part of dbias. */
-template <typename T, int N, int ROWS, typename Load>
+/* The same for its backward, with `load_dy(row)`. Returns the thread's part of dbias. With
+ * `AHEAD` it loads x a tile early, for a kernel with too few warps to cover the latency. */
+template <typename T, int N, int ROWS, bool AHEAD = false, typename Load>
 DEVICE_FN Floats<N> activate_rows_backward(const ActivationBackward &back, const RowWalk &walk,
                                            Load load_dy) {
     const Activation &op = back.forward;
     const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
     const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
+    RowWords<ROWS> words = {};
     Floats<N> dbias = {};
+
+    const auto load_x = [&](int row, int half) {
+        return load_if<T, N>(walk.has(row) && half <= op.gated, op.x, x_index(op, walk, row, half));
+    };
+    Held<T, N> next_x[ROWS], next_gate[ROWS];
+#pragma unroll
+    for (int r = 0; AHEAD && r < ROWS; r++) {
+        next_x[r] = load_x(walk.first_row + r * walk.step, 0);
+        next_gate[r] = load_x(walk.first_row + r * walk.step, 1);
+    }
 
     for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
         Held<T, N> x[ROWS], gate[ROWS], dy[ROWS];
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             const int row = top + r * walk.step;
-            x[r] = load_if<T, N>(walk.has(row), op.x, x_index(op, walk, row, 0));
-            gate[r] = load_if<T, N>(walk.has(row) && op.gated, op.x, x_index(op, walk, row, 1));
+            x[r] = AHEAD ? next_x[r] : load_x(row, 0);
+            gate[r] = AHEAD ? next_gate[r] : load_x(row, 1);
             dy[r] = load_dy(row);
+            if (AHEAD) {
+                next_x[r] = load_x(row + ROWS * walk.step, 0);
+                next_gate[r] = load_x(row + ROWS * walk.step, 1);
+            }
         }
-        const uint32_t words = row_words<ROWS>(op.dropout, top, walk.step, op.rows);
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             const int row = top + r * walk.step;
-            const uint32_t word = mask.threshold ? __shfl_sync(ALL_LANES, words, r) : 0;
+            const uint32_t word = words.next(op, walk, row, r == 0);
             const ValuesAndSlopes<N> f = activate<T>(op.kind, widen(x[r]) + widen(bias));
             Floats<N> d = drop(widen(dy[r]), mask, word);
             if (op.gated) {

@@ -139,8 +139,8 @@ template <typename T, typename Form> struct ActivationBackwardEpilogue {
         Form::fix(back.forward);
         const Activation &op = back.forward;
         const TileWalk<T, PACK> walk(result, top, left, op.rows, op.width);
-        Floats<PACK> dbias = activate_rows_backward<T, PACK, EPILOGUE_ROWS>(
-            back, walk, [&](int row) { return walk.load(row); });
+        Floats<PACK> dbias = activate_rows_backward < T, PACK, Form::GATED ? 1 : EPILOGUE_ROWS,
+                     true > (back, walk, [&](int row) { return walk.load(row); });
         if (!Form::BIASED || !back.dbias)
             return;
 
