@@ -38,7 +38,17 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     seed_put_text("\n@@tokenizer_config.json\n{`do_lower_case`: true, `split_by_punct`: true, "
                   "`cls_token`: `[CLS]`, `sep_token`: `[SEP]`}");
     end_in_both_forms();
+    seed_put_unigram("sentencepiece.bpe.model");
+    seed_put_text("\n@@config.json\n{`model_type`: `camembert`}");
+    end_in_both_forms();
     seed_put_bpe();
+    end_in_both_forms();
+    seed_put_text("\n@@tokenizer.json\n{`normalizer`: {`type`: `NFC`}, `pre_tokenizer`: {`type`: "
+                  "`ByteLevel`}, `model`: {`vocab`: {`<s>`: 0, `</s>`: 1, `a`: 2, `Ã`: 3, `ģ`: 4}, "
+                  "`merges`: []}}");
+    end_in_both_forms();
+    seed_put_text(
+        "\n@@tokenizer_config.json\n{`tokenizer_class`: `ByT5Tokenizer`, `extra_ids`: 2}");
     end_in_both_forms();
     return 0;
 }

@@ -53,15 +53,19 @@ static float *read_values(const Safetensors *model, const StoredTensor *like) {
 /* These biases add a constant to the inputs of a softmax, which ignores it, so only rounding moves
  * them. One of them belongs to the last layer's norm, which is known by having no layer above. */
 static bool has_no_true_gradient(const Safetensors *model, const char *name) {
-    static const char layers[] = "bert.encoder.layer.";
-    if (strstr(name, "key.bias") || strcmp(name, "qa_outputs.bias") == 0)
+    static const char layers[] = ".encoder.layer.";
+    const bool is_modernbert = safetensors_find(model, "head.dense.weight") != NULL;
+    const char *answer_bias = is_modernbert ? "classifier.bias" : "qa_outputs.bias";
+    if (strstr(name, "key.bias") || strstr(name, "attn.k.bias") || strcmp(name, answer_bias) == 0)
         return true;
-    if (strncmp(name, layers, strlen(layers)) != 0)
+    const char *stack = strstr(name, layers);
+    if (!stack)
         return false;
     char *rest;
-    const long layer = strtol(name + strlen(layers), &rest, 10);
+    const int prefix = (int)(stack - name) + (int)strlen(layers);
+    const long layer = strtol(name + prefix, &rest, 10);
     return strcmp(rest, ".output.LayerNorm.bias") == 0 &&
-           !safetensors_find(model, test_format("%s%ld%s", layers, layer + 1, rest));
+           !safetensors_find(model, test_format("%.*s%ld%s", prefix, name, layer + 1, rest));
 }
 
 static double relative(double difference_squares, double size_squares) {

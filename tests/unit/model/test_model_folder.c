@@ -284,6 +284,18 @@ TEST(what_we_lack_is_refused_by_name) {
         {"bert", "\"layer_norm_eps\": NaN", "layer_norm_eps"},
         {"bert", "\"id2label\": {\"0\": \"a\", \"2\": \"b\"}", "one name to each of 0 to 1"},
         {"roberta", "\"max_position_embeddings\": 2", "more than pad_token_id + 1"},
+        {"nomic_bert", "\"a\": 0", "\"nomic_bert\" is not supported. Ballast trains bert, "},
+        {"mpnet", "\"relative_attention_num_buckets\": 64", "unless it is 32"},
+        {"mpnet", "\"pad_token_id\": 0", "pad_token_id must be 1"},
+        {"modernbert", "\"num_attention_heads\": 256", "heads of an even size"},
+        {"modernbert", "\"layer_types\": [\"full_attention\"]", "layer_types must list"},
+        {"modernbert", "\"local_attention\": 1", "local_attention must be a whole number from 2"},
+        {"modernbert", "\"classifier_pooling\": \"max\"", "classifier_pooling must be"},
+        {"modernbert", "\"local_rope_theta\": 0", "local_rope_theta must be a number from 1"},
+        {"modernbert", "\"rope_scaling\": {\"type\": \"yarn\"}", "type is not supported"},
+        {"modernbert", "\"rope_parameters\": {\"rope_theta\": 9}", "rope_parameters must be"},
+        {"modernbert", "\"rope_parameters\": {\"full_attention\": {\"rope_type\": \"linear\"}}",
+         ":2: rope_type is not supported"},
         {"t5", "\"feed_forward_proj\": \"gated-mish\"", "feed_forward_proj"},
         {"t5", "\"eos_token_id\": 32128", "eos_token_id must be a whole number from 0 to 32127"},
         {"t5", "\"relative_attention_max_distance\": 16", "more than half the buckets"},
@@ -334,4 +346,17 @@ TEST(random_weights_are_normal_and_independent) {
     draw(1, 0, 7, 10, other);
     for (int i = 0; i < 10; i++)
         CHECK(other[i] == values[7 + i]);
+}
+
+TEST(modernbert_draws_from_a_truncated_normal) {
+    enum { COUNT = 500000 };
+    static float values[COUNT];
+    CHECK_OK(open_config("{\"model_type\": \"modernbert\", \"initializer_range\": 1}"));
+    CHECK_OK(open_source(&QA_HEAD, (WeightSourceOptions){0}));
+    CHECK_OK(weight_source_read(source, 0, 0, 0, COUNT, values, &test_error));
+    float largest = 0;
+    for (int i = 0; i < COUNT; i++)
+        largest = fmaxf(largest, fabsf(values[i]));
+    CHECK(largest > 1.99f && largest <= 2);
+    CHECK_NEAR(mean_product(values, values, COUNT), 0.7737, 0.005); /* its variance */
 }
