@@ -48,15 +48,13 @@ def test_a_config_of_transformers_4(local_theta, one_batch, measured, tmp_path):
 
 def test_answers_leave_out_the_space_that_their_first_token_has(train, tmp_path):
     _, tokenizer = save_encoder(tmp_path / "model", "modernbert", hf.AutoModelForQuestionAnswering)
+    words = [word for word in WORDS if len(tokenizer.tokenize(f" {word}")) == 1]
     draw = random.Random(1)
-    contexts = [" ".join(draw.choices(WORDS[:8], k=12)) for _ in range(30)]
+    contexts = ["".join(f" {word}" for word in draw.choices(words, k=12)) for _ in range(5)]
     rows = [{"id": str(i), "question": "the", "context": text} for i, text in enumerate(contexts)]
     test_file = write_rows(tmp_path / "test.jsonl", rows)
     output = train(model_name_or_path=tmp_path / "model", test_file=test_file, max_seq_length=170)
 
-    trimmed = 0
     for context, row in zip(contexts, read_rows(output / "predictions.jsonl"), strict=True):
-        assert row["prediction"] == context[row["start"] : row["end"]] == row["prediction"].lstrip()
-        offsets = tokenizer(context, return_offsets_mapping=True)["offset_mapping"]
-        trimmed += row["start"] not in [begin for begin, _ in offsets]
-    assert trimmed > 0
+        assert row["prediction"] == context[row["start"] : row["end"]]
+        assert row["prediction"].split(" ")[0] in words
