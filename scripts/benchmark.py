@@ -36,6 +36,11 @@ def bert(width: int, layers: int) -> Settings:
     }
 
 
+def modernbert(width: int, layers: int, inner: int) -> Settings:
+    sizes = {"vocab_size": 50368, "intermediate_size": inner}
+    return bert(width, layers) | sizes | {"model_type": "modernbert"}
+
+
 def t5(heads: int, head_size: int, inner: int) -> Settings:
     return {
         "model_type": "t5",
@@ -137,6 +142,8 @@ ROWS = {
     "L-mini": Row(MINILM, 32, 0.6, FP16 | SENTENCES, on_sst2=True),
     "N": Row(T5_BASE, 32, 70, BF16 | GENERATE | {"num_beams": 1}),
     "N-beams": Row(T5_BASE, 32, 90, BF16 | GENERATE | {"num_beams": 4}),
+    "O": Row(modernbert(1024, 28, 2624), 32, 55, BF16),
+    "P": Row(modernbert(768, 22, 1152), 2, 55, BF16 | {"max_seq_length": 8192}),
     "Q": Row(DEBERTA_V3_LARGE, 32, 68, FP16),
     "T": Row(bert(768, 12), 256, 45, BF16 | PAIRS, on_squad=True),
     "U": Row(bert(768, 12), 4096, 1000, BF16 | PAIRS | SMALL_GPU | AUTO, on_squad=True),
@@ -155,17 +162,17 @@ def train(options: argparse.Namespace, *arguments: object, gpu_profile: str = ""
     return done.stdout
 
 
-def write_random_tokens(path: Path, count: int, with_targets: bool) -> None:
+def write_random_tokens(path: Path, count: int, length: int, with_targets: bool) -> None:
     def ids(length: int) -> list[int]:
         return random.choices(range(1000, 30000), k=length)
 
     with path.open("w") as file:
         for number in range(count):
-            line: Settings = {"id": str(number), "input_ids": ids(512 if with_targets else 384)}
+            line: Settings = {"id": str(number), "input_ids": ids(512 if with_targets else length)}
             if with_targets:
                 line["labels"] = ids(128)
             else:
-                line["start"], line["end"] = sorted(random.choices(range(384), k=2))
+                line["start"], line["end"] = sorted(random.choices(range(length), k=2))
             print(json.dumps(line), file=file)
 
 
@@ -204,7 +211,10 @@ def run_steps(
     steps = warm_up + ROUNDS * round_steps + 1  # The last step's time lacks its update.
     folder = config.parent
     if not row.on_squad and not row.on_sst2:
-        write_random_tokens(folder / "tokens.jsonl", steps * batch, row.model["model_type"] == "t5")
+        length = row.settings.get("max_seq_length", 384)
+        write_random_tokens(
+            folder / "tokens.jsonl", steps * batch, length, row.model["model_type"] == "t5"
+        )
     flags = ["--max_steps", steps, "--per_device_train_batch_size", batch // row.micro_batches]
     if row.micro_batches > 1:
         flags += ["--gradient_accumulation_steps", row.micro_batches]
