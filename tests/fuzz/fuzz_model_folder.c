@@ -20,6 +20,10 @@ static const char *const CONFIGS[] = {
     "`vocab_size`: 3, `relative_attention_num_buckets`: 4, `feed_forward_proj`: `gated-gelu`}",
     "{`model_type`: `distilbert`, `dim`: 2, `hidden_dim`: 2, `n_heads`: 2, `n_layers`: 1, "
     "`vocab_size`: 3, `max_position_embeddings`: 4, `num_labels`: 1, `dropout`: 0.5}",
+    "{`model_type`: `modernbert`, `hidden_size`: 2, `intermediate_size`: 2, `vocab_size`: 3, "
+    "`num_attention_heads`: 1, `num_hidden_layers`: 2, `local_attention`: 4, `mlp_bias`: true, "
+    "`layer_types`: [`full_attention`, `sliding_attention`], `local_rope_theta`: null, "
+    "`rope_parameters`: {`full_attention`: {`rope_type`: `default`, `rope_theta`: 9}}}",
 };
 
 static void put_config(const char *config) {
