@@ -38,7 +38,7 @@ static void print_usage(FILE *stream) {
         "the other flags override all:\n\n"
         "  %s args.json --deepspeed ds.json --learning_rate 5e-5 --zero_optimization.stage=2\n\n"
         "predict also takes --text_pair, --query and --document, --keep_columns A,B to carry\n"
-        "columns through, and --output_file FILE, which may be a .csv.\n\n"
+        "columns through, --output_file FILE, which may be a .csv, and --line_by_line.\n\n"
         "Exit status: 0 done, 2 bad config or input, 1 failed while running.\n\n",
         name);
 }
