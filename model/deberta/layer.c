@@ -162,6 +162,7 @@ static void attention_backward(const Pass *pass, const Saved *s, const void *dat
 }
 
 static void backward(const Unit *unit, const Pass *pass) {
+    const Layer *layer = unit->layout;
     const DebertaSettings settings = deberta_settings(&pass->model->architecture);
     const DType type = pass->model->type;
     Saved s = push_saved(unit, pass);
@@ -171,13 +172,13 @@ static void backward(const Unit *unit, const Pass *pass) {
         convolution_backward(pass, &s.convolution);
     const void *dattended = post_norm_backward(pass, &s.rest);
 
-    const int64_t out = s.to_qkv.linear->out;
+    const int64_t out = layer->qkv.out;
     void *dqkv = pass_push(pass, s.to_qkv.rows, out), *dtables = dqkv;
     if (settings.shares_projections) /* a distance has no value, and perhaps no query or key */
         device_zero(pass->device, dtype_at(type, dqkv, pass->batch->source.rows * out),
                     count_distances(pass) * out * dtype_size(type));
     else if (settings.relative)
-        dtables = pass_push(pass, s.to_tables.rows, s.to_tables.linear->out);
+        dtables = pass_push(pass, count_distances(pass), layer->tables.out);
     attention_backward(pass, &s, dattended, dqkv, dtables);
 
     if (!settings.shares_projections)

@@ -56,7 +56,8 @@ static bool has_no_true_gradient(const Safetensors *model, const char *name) {
     static const char layers[] = ".encoder.layer.";
     const bool is_modernbert = safetensors_find(model, "head.dense.weight") != NULL;
     const char *answer_bias = is_modernbert ? "classifier.bias" : "qa_outputs.bias";
-    if (strstr(name, "key.bias") || strstr(name, "attn.k.bias") || strcmp(name, answer_bias) == 0)
+    if (strstr(name, "key.bias") || strstr(name, "attn.k.bias") ||
+        strstr(name, "pos_key_proj.bias") || strcmp(name, answer_bias) == 0)
         return true;
     const char *stack = strstr(name, layers);
     if (!stack)
