@@ -6,8 +6,10 @@ import random
 import pytest
 import torch
 import transformers as hf
-from labelled_runs import WORDS, read_rows, save_encoder, write_rows
+from labelled_runs import WORDS, read_rows, write_rows
 from test_models import check_gradients, check_head_output
+from test_tokenizers import MODERNBERT as PUBLISHED
+from test_tokenizers import reference_for
 from tiny_models import MODERNBERT, VOCABULARY, Case, make_examples, make_model
 
 QA = Case("modernbert", "qa")
@@ -47,13 +49,16 @@ def test_a_config_of_transformers_4(local_theta, one_batch, measured, tmp_path):
 
 
 def test_answers_leave_out_the_space_that_their_first_token_has(train, tmp_path):
-    _, tokenizer = save_encoder(tmp_path / "model", "modernbert", hf.AutoModelForQuestionAnswering)
+    tokenizer = reference_for(PUBLISHED)
+    config = hf.ModernBertConfig(vocab_size=len(tokenizer), **MODERNBERT)
+    hf.AutoModelForQuestionAnswering.from_config(config).save_pretrained(tmp_path / "model")
+    tokenizer.save_pretrained(tmp_path / "model")
     words = [word for word in WORDS if len(tokenizer.tokenize(f" {word}")) == 1]
     draw = random.Random(1)
     contexts = ["".join(f" {word}" for word in draw.choices(words, k=12)) for _ in range(5)]
     rows = [{"id": str(i), "question": "the", "context": text} for i, text in enumerate(contexts)]
     test_file = write_rows(tmp_path / "test.jsonl", rows)
-    output = train(model_name_or_path=tmp_path / "model", test_file=test_file, max_seq_length=170)
+    output = train(model_name_or_path=tmp_path / "model", test_file=test_file, doc_stride=8)
 
     for context, row in zip(contexts, read_rows(output / "predictions.jsonl"), strict=True):
         assert row["prediction"] == context[row["start"] : row["end"]]
