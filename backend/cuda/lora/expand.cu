@@ -1,77 +1,119 @@
 /* The ops that take LoRA adapters from the thin side to the wide one. */
 #include "backend/cuda/launch.cuh"
+#include "backend/cuda/lora/fragments.cuh"
 #include "backend/cuda/tiles.cuh"
 
+/* A thread takes EXPAND_ROWS rows of a pack of columns. */
 enum { EXPAND_ROWS = 4, EXPAND_WARPS = 8, DIAGONAL_THREADS = 256 };
 
-/* One adapter's term for N columns of EXPAND_ROWS rows. Rows past the end repeat the last one. */
+/* On the tensor cores a warp takes 32 rows of four packs, and a thread's rows lie 8 apart.
+ * Otherwise a warp takes 32 packs of neighbouring rows. */
+template <typename T, int N> constexpr bool USES_MMA = sizeof(T) == 2 && N == PACK;
+
+/* A thread's rows are top, top + step and so on. Those past the end repeat the last one. */
+struct Rows {
+    int top, step, last;
+    __device__ int64_t operator[](int r) const {
+        return min(top + r * step, last);
+    }
+};
+
+/* Adds one adapter's term, before its dropout. */
 template <typename T, int N>
-DEVICE_FN void expand_one(const AdapterExpand &op, int adapter, int top, int column,
-                          Floats<N> (&terms)[EXPAND_ROWS]) {
+DEVICE_FN void add_term(const AdapterExpand &op, int adapter, Rows rows, int column,
+                        Floats<N> (&terms)[EXPAND_ROWS]) {
     const Adapters &adapters = op.adapters;
-    const int64_t first = adapter * padded_rank(adapters.rank);
-    for (int done = 0; done < adapters.rank; done += N) {
-        Pack<T, N> thin[EXPAND_ROWS];
-#pragma unroll
-        for (int r = 0; r < EXPAND_ROWS; r++)
-            thin[r] = load_pack<T, N>(op.thin, min64(top + r, op.rows - 1) * thin_width(&adapters) +
-                                                   first + done);
-#pragma unroll
-        for (int k = 0; k < N; k++) {
-            const Floats<N> weights =
-                widen(load_if<T, N>(done + k < adapters.rank, adapters.weights[adapter],
-                                    (done + k) * adapters.width + column));
+    const T *thin = (const T *)op.thin + adapter * padded_rank(adapters.rank);
+    const int64_t stride = thin_width(&adapters);
+    const bool has_column = column < adapters.width;
+    if constexpr (USES_MMA<T, N>) {
+        float c[EXPAND_ROWS / 2][PAIRS][4] = {};
+        for (int done = 0; done < adapters.rank; done += 8) {
+            const int k = done + threadIdx.x / 4;
+            Pack<uint32_t, PAIRS> weights = {};
+            if (has_column && k < adapters.rank)
+                weights = load_pack<uint32_t, PAIRS>(
+                    (const T *)adapters.weights[adapter] + k * adapters.width + column, 0);
+            uint32_t words[EXPAND_ROWS];
 #pragma unroll
             for (int r = 0; r < EXPAND_ROWS; r++)
+                words[r] = ((const uint32_t *)(thin + rows[r] * stride + done))[threadIdx.x % 4];
+#pragma unroll
+            for (int pair = 0; pair < PAIRS; pair++) {
+                const uint32_t b = transposed(weights.at[pair]);
+#pragma unroll
+                for (int r = 0; r < EXPAND_ROWS; r += 2)
+                    mma<T>(c[r / 2][pair], words[r], words[r + 1], b);
+            }
+        }
+#pragma unroll
+        for (int r = 0; r < EXPAND_ROWS; r++)
+#pragma unroll
+            for (int j = 0; j < N; j++)
+                terms[r].at[j] += c[r / 2][j / 2][r % 2 * 2 + j % 2];
+    } else {
+#pragma unroll 4
+        for (int k = 0; k < adapters.rank; k++) {
+            const Floats<N> weights = widen(
+                load_if<T, N>(has_column, adapters.weights[adapter], k * adapters.width + column));
+#pragma unroll
+            for (int r = 0; r < EXPAND_ROWS; r++) {
+                const float factor = to_float(thin[rows[r] * stride + k]);
 #pragma unroll
                 for (int j = 0; j < N; j++)
-                    terms[r].at[j] += to_float(thin[r].at[k]) * weights.at[j];
+                    terms[r].at[j] += factor * weights.at[j];
+            }
         }
     }
 }
 
+/* Either way a block takes 32 rows of 32 packs. Whole warps stay, for their shuffles and matmuls.
+ */
 template <typename T, typename Wide, int N>
 static __global__ void __launch_bounds__(WARP *EXPAND_WARPS, 2)
     adapter_expand_kernel(const __grid_constant__ AdapterExpand op) {
     await_previous_kernel();
+    constexpr bool MMA = USES_MMA<T, N>;
     const int64_t width = op.adapters.width;
-    const int column = (blockIdx.y * WARP + threadIdx.x) * N;
-    const int top = (blockIdx.x * EXPAND_WARPS + threadIdx.y) * EXPAND_ROWS;
-    if (column >= width || top >= op.rows)
-        return;
+    const int lane = threadIdx.x, warp = threadIdx.y, block_top = blockIdx.x * WARP;
+    const int column = (blockIdx.y * WARP + (MMA ? 4 * warp + lane % 4 : lane)) * N;
+    const int first = MMA ? lane / 4 : warp * EXPAND_ROWS;
+    const Rows rows = {block_top + first, MMA ? 8 : 1, (int)op.rows - 1};
 
-    Floats<N> sums[EXPAND_ROWS];
+    Held<Wide, N> old[EXPAND_ROWS];
 #pragma unroll
     for (int r = 0; r < EXPAND_ROWS; r++)
-        sums[r] = load_floats<Wide, N>(op.wide, min64(top + r, op.rows - 1) * width + column);
+        old[r] = load_if<Wide, N>(column < width, op.wide, rows[r] * width + column);
+    const Mask<N> mask = mask_of<N>(op.dropout, column);
+    Floats<N> sums[EXPAND_ROWS] = {};
     for (int adapter = 0; adapter < op.adapters.count; adapter++) {
-        Floats<N> terms[EXPAND_ROWS] = {};
-        expand_one<T, N>(op, adapter, top, column, terms);
         const Dropout dropout = adapter_dropout(op.dropout, adapter);
-        const Mask<N> mask = mask_of<N>(dropout, column);
+        const uint32_t row_word = row_words<WARP>(dropout, block_top, 1, (int)op.rows);
+        Floats<N> terms[EXPAND_ROWS] = {};
+        add_term<T, N>(op, adapter, rows, column, terms);
 #pragma unroll
-        for (int r = 0; r < EXPAND_ROWS; r++) {
-            const uint32_t row_word =
-                dropout.rate > 0 ? dropout_row(dropout, min64(top + r, op.rows - 1), 0) : 0;
-            const Floats<N> kept = drop(terms[r], mask, row_word);
-#pragma unroll
-            for (int j = 0; j < N; j++)
-                sums[r].at[j] += op.scale * kept.at[j];
-        }
+        for (int r = 0; r < EXPAND_ROWS; r++)
+            sums[r] = sums[r] +
+                      drop(terms[r], mask, __shfl_sync(ALL_LANES, row_word, first + r * rows.step));
     }
 #pragma unroll
-    for (int r = 0; r < EXPAND_ROWS; r++)
-        if (top + r < op.rows)
-            store_floats<Wide, N>(op.wide, (top + r) * width + column, sums[r]);
+    for (int r = 0; r < EXPAND_ROWS; r++) {
+        Floats<N> result = widen(old[r]);
+#pragma unroll
+        for (int j = 0; j < N; j++)
+            result.at[j] += op.scale * sums[r].at[j];
+        if (column < width && rows.top + r * rows.step < op.rows)
+            store_floats<Wide, N>(op.wide, rows[r] * width + column, result);
+    }
 }
 
 template <typename T, int N> static void launch_expand(Device *device, const AdapterExpand &op) {
-    const dim3 grid(ceil_div(op.rows, EXPAND_WARPS * EXPAND_ROWS),
-                    ceil_div(op.adapters.width, WARP * N));
+    static_assert(EXPAND_WARPS * EXPAND_ROWS == WARP);
     launch_early(device,
                  op.wide_type == DTYPE_F32 ? adapter_expand_kernel<T, float, N>
                                            : adapter_expand_kernel<T, T, N>,
-                 grid, dim3(WARP, EXPAND_WARPS), op);
+                 dim3(ceil_div(op.rows, WARP), ceil_div(op.adapters.width, WARP * N)),
+                 dim3(WARP, EXPAND_WARPS), op);
 }
 
 void cuda_adapter_expand(Device *device, const AdapterExpand *op) {

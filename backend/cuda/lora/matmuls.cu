@@ -3,6 +3,7 @@
  * projection sums over slabs and the gradient over runs, so each block leaves partial sums in the
  * op's scratch, and a second kernel adds those in a fixed order. */
 #include "backend/cuda/launch.cuh"
+#include "backend/cuda/lora/fragments.cuh"
 
 enum {
     THREADS = 256,
@@ -59,39 +60,9 @@ DEVICE_FN float *gradient_part(const Work &work, const Tile &tile, int k, int co
     return work.gradient_parts + row * work.op.adapters.width + column;
 }
 
-/* ---- 16 bits, on the tensor cores ----
- *
- * The order of the terms of a matmul is free, so a thread's 16 bytes of a row serve as they are
- * loaded, as its share of four operands, and nothing passes through shared memory. A lane is
- * (group, member) = (lane / 4, lane % 4): it holds row `group` of each 8 x 8 matrix, and the
- * columns 2 member and 2 member + 1. */
+/* ---- 16 bits, on the tensor cores ---- */
 
-/* c[16, 8] += a[16, 8] b[8, 8]. Every GPU from Turing on has this shape, and it is fast enough. */
-template <typename T>
-DEVICE_FN void mma(float (&c)[4], uint32_t upper, uint32_t lower, uint32_t b) {
-#define MMA(type)                                                     \
-    asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 " \
-        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"         \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])              \
-        : "r"(upper), "r"(lower), "r"(b))
-    if constexpr (IS_FP16<T>) {
-        MMA("f16");
-    } else {
-#if __CUDA_ARCH__ >= 800
-        MMA("bf16");
-#else
-        __trap();
-#endif
-    }
-#undef MMA
-}
-
-DEVICE_FN uint32_t transposed(uint32_t matrix) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
-    return matrix;
-}
-
-enum { HALVES = 2, PAIRS = PACK / 2, HALF_COLUMNS = WARP_COLUMNS / HALVES };
+enum { HALVES = 2, HALF_COLUMNS = WARP_COLUMNS / HALVES };
 
 /* Two elements in each word. The first index counts eight rows, or eight ranks; the second, halves
  * of the warp's columns. */
@@ -336,8 +307,9 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
 /* ---- Adding up the partial sums ---- */
 
+enum { EACH = 4 }; /* neighbouring sums of the projection that a thread takes */
+
 template <typename T> DEVICE_FN void finish_projection(const Work &work, int64_t block) {
-    enum { EACH = 4 };
     const AdapterMatmuls &op = work.op;
     const int64_t count = op.rows * thin_width(&op.adapters);
     const int64_t at = (block * THREADS + threadIdx.x) * EACH;
@@ -440,7 +412,8 @@ template <typename T> static void launch(Device *device, const AdapterMatmuls &o
 
     const int64_t columns = thin_width(&adapters);
     const int64_t gradient_blocks = op.thin ? ceil_div(columns * adapters.width, WARP) : 0;
-    const int64_t projection_blocks = op.projection ? ceil_div(op.rows * columns, 4 * THREADS) : 0;
+    const int64_t projection_blocks =
+        op.projection ? ceil_div(op.rows * columns, EACH * THREADS) : 0;
     if (gradient_blocks + projection_blocks > 0)
         launch_early(device, adapter_finish_kernel<T>, gradient_blocks + projection_blocks, THREADS,
                      work, gradient_blocks);
