@@ -320,9 +320,9 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
                           LinearGradients gradients) {
     const int64_t mark = pass->arena->top;
     const LinearGradients upper = {.dy = gradients.dy, .dx = push_dx(pass, second)};
-    if (in_fp8(pass, first->linear) || lora_drops(&second->lora)) {
-        /* The activation's backward is part of the pass that quantizes its result, or has to wait
-         * for the adapters' share of its dy. */
+    if (in_fp8(pass, first->linear) || in_fp8(pass, second->linear) || lora_drops(&second->lora)) {
+        /* The activation's backward cannot be fused with an 8-bit matmul or its quantizing, and
+         * must wait for the share of its dy that comes through an adapter's dropout. */
         linear_backward(pass, second, upper);
         gradients.dy = upper.dx;
         linear_backward(pass, first, gradients);

@@ -60,6 +60,10 @@ bool run_tuning_settle(RunTuning *tuning, const Config *config, const ModelFolde
             "whole model with merge_lora and start from that",
             folder->adapter->path);
     Tuning settled = folder->adapter ? of_adapter(config, folder->adapter) : asked_for(config);
+    if (settled.lora.rank && !folder->path && config->do_train && config->save_model &&
+        !config->merge_lora)
+        log_warning("the base model is random and is not saved, so the adapter will be of no use "
+                    "alone; add merge_lora");
     if (settled.lora.rank) {
         Model *plain = model_new(architecture, options, error);
         const bool ok =

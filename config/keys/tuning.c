@@ -21,7 +21,7 @@ const ConfigKey tuning_keys[] = {
     SET("freeze_layers", tuning.frozen_layers, BINDING, TRAIN | PLAN | SWEEP,
         "freeze the embeddings and this many layers above them", RANGE(NATURAL),
         THROUGH("trainable tensors")),
-    SET("layerwise_lr_decay", tuning.layerwise_lr_decay, NOTED, TRAIN,
+    SET("layerwise_lr_decay", tuning.layerwise_lr_decay, NOTED, TRAIN | PLAN,
         "each layer's learning rate, as a share of that of the one above (1)", RANGE(DECAY),
         DEFAULT(1)),
     SET("use_peft", use_peft, BINDING, TRAIN | PLAN | SWEEP,

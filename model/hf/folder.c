@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/folder.h"
+#include "base/log.h"
 #include "model/hf/config.h"
 #include "model/hf/names.h"
 
@@ -190,6 +191,12 @@ static void describe_adapted_model(ModelFolder *folder) {
     Architecture *a = &folder->architecture;
     if (folder->adapter->class_ending)
         folder->class_name = folder->adapter->class_ending;
+    if (a->token_types > 1 && folder->adapter->class_ending &&
+        strcmp(folder->adapter->class_ending, "ForQuestionAnswering") == 0)
+        log_warning(
+            "PEFT's model for question answering drops token_type_ids, and Ballast does not; "
+            "if %s was trained in that model, it may score lower here",
+            folder->adapter->path);
     a->vocabulary = (int32_t)max64(a->vocabulary, rows_in_adapter(folder, a->family->names.words));
     const int64_t labels =
         max64(rows_in_adapter(folder, a->head.class_out), rows_in_adapter(folder, "classifier"));

@@ -289,7 +289,8 @@ static void warn_of_foreign_model_files(const Run *run) {
                                         "pytorch_model.bin", "special_tokens_map.json",
                                         "added_tokens.json"};
     const Config *config = &run->config;
-    for (int i = output_kinds_replaced(run) & OUTPUT_ADAPTER ? 1 : 0; i < COUNT_OF(NAMES); i++) {
+    const bool replaces_the_first = output_kinds_replaced(run) & OUTPUT_ADAPTER;
+    for (int i = replaces_the_first; i < COUNT_OF(NAMES); i++) {
         const Path path = path_in(output_dir(config), NAMES[i]);
         if (config->do_train && config->save_model && !output_has_tokenizer(run) &&
             file_exists(path.text))

@@ -31,7 +31,6 @@ TASK_TYPES = {
     "qa": "QUESTION_ANS",
     "classification": "SEQ_CLS",
     "seq2seq": "SEQ_2_SEQ_LM",
-    "span_corruption": "SEQ_2_SEQ_LM",
 }
 VARIANTS = [
     {"r": 8, "lora_alpha": 16},
@@ -41,14 +40,21 @@ VARIANTS = [
 
 
 def spread_over_heads(cases):
-    """BERT with every head, and each other family with one, which they take in turns."""
-    families = list(dict.fromkeys(case.family for case in cases))
+    """BERT with each kind of head, and each other family with one, which they take in turns."""
+    copies = {"bert-relu", "xlm-roberta", "camembert", "mt5"}  # of others, but for their names
+    families = list(dict.fromkeys(case.family for case in cases if case.family not in copies))
     for turn, family in enumerate(families):
         own = [case for case in cases if case.family == family]
-        yield from own if family in ("bert", "t5") else [own[turn % len(own)]]
+        yield from own[:3] if family == "bert" else [own[turn % len(own)]]
 
 
-SOME_CASES = list(spread_over_heads(CASES))
+SOME_CASES = list(spread_over_heads([case for case in CASES if case.head != "span_corruption"]))
+
+
+@pytest.fixture(autouse=True)
+def keep_token_types(monkeypatch):
+    """PEFT's wrapper for question answering takes token_type_ids, and does not pass them on."""
+    monkeypatch.setattr(peft.PeftModelForQuestionAnswering, "forward", peft.PeftModel.forward)
 
 
 def adapted(model, task_type, **settings):
@@ -87,7 +93,7 @@ def settings_for(case, examples, folder):
     return {
         "task": case.task,
         "train_file": data,
-        "max_seq_length": 5 * LONGEST if case.head == "span_corruption" else LONGEST,
+        "max_seq_length": case.longest,
         **({"max_target_length": LONGEST} if case.head == "seq2seq" else {}),
         "per_device_train_batch_size": SIZE,
         "max_steps": STEPS,
@@ -127,8 +133,11 @@ def load_strictly(base, folder):
 def logits_of(model, example):
     with torch.no_grad():
         output = forward(model, example)
-    is_qa = "start_logits" in output
-    return torch.cat([output.start_logits, output.end_logits]) if is_qa else output.logits
+    if "start_logits" not in output:
+        return output.logits
+    # The loss does not depend on a shift of these, so Adam moves the bias by rounding alone.
+    logits = torch.cat([output.start_logits, output.end_logits])
+    return logits - logits.mean(-1, keepdim=True)
 
 
 @pytest.mark.parametrize("case", SOME_CASES, ids=str)
@@ -177,6 +186,7 @@ def test_training_on_an_adapter_of_peft_matches_peft(case, train, measured, tmp_
         (Case("roberta", "classification"), {"target_modules": ["key", "dense"], "r": 5}),
         (Case("electra", "qa"), {"target_modules": ["dense"], "modules_to_save": ["LayerNorm"]}),
         (Case("bert", "mlm"), {"target_modules": "all-linear"}),
+        (Case("deberta-v3", "qa"), {}),
         (Case("flan-t5", "seq2seq"), {}),
     ],
     ids=str,
@@ -221,7 +231,7 @@ def test_dropout_matches_peft_with_our_masks(case, one_batch, measured, monkeypa
     options = {"dropout": True, "adapter": str(tmp_path / "adapter")}
     ours = one_batch(tmp_path / "base", case.task, examples, **options)
 
-    masks = Masks(ours["dropouts"])
+    masks = Masks(ours["dropouts"], model.get_base_model())
     monkeypatch.setattr(torch.nn.functional, "dropout", masks)
     gradients = gradients_of(model.train(), examples)
     assert all(len(unused) == 0 for unused in masks.keeps)

@@ -202,8 +202,10 @@ static const struct {
     {"overwrite_cache", ~0U}, /* a file is made again with the same bytes: test_token_files.c */
     {"zero_optimization.stage", USED_IN_TRAINING}, /* needs ranks: test_ranks.c */
     {"dataloader_drop_last", USED_IN_PLAN},        /* changes the time predicted for a GPU */
+    {"base_model_name_or_path", ~0U},              /* needs an adapter: tuning/test_lora.c */
     {"disable_tqdm", ~0U},                         /* needs a terminal */
-    {"dropout", USED_IN_PLAN}, /* decides on cuDNN's attention, which needs a GPU */
+    {"dropout", USED_IN_PLAN},      /* decides on cuDNN's attention, which needs a GPU */
+    {"lora_dropout", USED_IN_PLAN}, /* changes the time predicted for a GPU */
 };
 
 typedef struct {

@@ -136,6 +136,24 @@ static void put_estimate(JsonWriter *out, const Planner *planner) {
                     planner->steps ? round(seconds * (double)planner->steps) : NAN);
 }
 
+/* Takes the frozen parameters to need as many bytes each as those that train, wherever they live.
+ */
+static void print_frozen_saving(const Planner *planner, FILE *stream) {
+    const Model *model = planner->chosen.model;
+    const int64_t trainable = model_trainable_parameters(model);
+    int64_t state = 0;
+    for (Place place = 0; place < PLACE_COUNT; place++) {
+        const int64_t *bytes = planner->footprint.bytes[place];
+        state += bytes[MEMORY_GRADIENTS] + bytes[MEMORY_MASTER] + bytes[MEMORY_MOMENTS];
+    }
+    const double frozen = (double)(model_parameters(model) - trainable);
+    (void)fprintf(stream,
+                  "%s parameters train; freezing the rest saves about %s of gradients and "
+                  "optimizer state\n",
+                  format_count(trainable).text,
+                  format_bytes((int64_t)(frozen * (double)state / (double)trainable)).text);
+}
+
 void report_plan(const Planner *planner, FILE *stream) {
     const Plan *plan = &planner->chosen;
     const Model *model = plan->model;
@@ -147,9 +165,7 @@ void report_plan(const Planner *planner, FILE *stream) {
                   trains ? plan->micro_batch : plan->eval_batch,
                   trains ? plan->longest.source : plan->eval_longest.source);
     if (trains && model_has_frozen_tensors(model))
-        (void)fprintf(stream,
-                      "%s parameters train; the rest have no gradient, master weights or moments\n",
-                      format_count(model_trainable_parameters(model)).text);
+        print_frozen_saving(planner, stream);
     if (plan_micro_batches(plan) > 1)
         (void)fprintf(stream, "%d micro-batches a step, with accumulation_order %s\n",
                       plan_micro_batches(plan), plan_order_name(plan));

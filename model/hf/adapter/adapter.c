@@ -61,7 +61,13 @@ static void refuse_variants(ConfigReader *reader) {
     /* The other ways to start an adapter also change the base model's weights. */
     static const char *const PLAIN_STARTS[] = {"gaussian", "eva", "orthogonal", NULL};
 
-    const char *kind = hf_text(reader, "peft_type", "");
+    const char *kind = hf_text(reader, "peft_type", NULL);
+    if (!kind) {
+        if (!reader->failed)
+            reader->failed = !input_error(reader->error, "%s: no peft_type; save the adapter again",
+                                          reader->path);
+        return;
+    }
     if (!reader->failed && strcmp(kind, "LORA") != 0)
         reader->failed = !input_error(
             reader->error,

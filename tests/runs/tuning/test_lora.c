@@ -44,6 +44,27 @@ TEST(an_adapter_and_its_merged_model_score_as_the_run_did) {
     CHECK(same_files("scores/merged/model.safetensors", "out/merged/model.safetensors"));
 }
 
+TEST(an_adapter_generates_what_its_merged_model_does) {
+    const char *run =
+        test_format("%s --device cpu --max_steps 6 --learning_rate 0.01", tiny_t5(1, 4, false));
+    TRAIN_OK("%s --max_steps 1 --output_dir base", run);
+    TRAIN_OK("%s --config_name null" LORA "--merge_lora --output_dir out", run);
+    const char *lines[3];
+    static const char *const MODELS[] = {"out", "out/merged", "base"};
+    test_write("rows.jsonl", "{\"input_ids\": [5, 9, 700, 1]}\n{\"input_ids\": [31, 1]}\n");
+    for (int i = 0; i < COUNT_OF(MODELS); i++)
+        lines[i] = program_ok("predict %s rows.jsonl --device cpu --num_beams 2 --min_new_tokens 6",
+                              MODELS[i])
+                       .out;
+    CHECK_TEXT(lines[0], lines[1]);
+    CHECK(strcmp(lines[0], lines[2]) != 0);
+}
+
+TEST(a_plan_says_what_freezing_saves) {
+    const char *plan = program_ok("plan %s" LORA, with_base()).out;
+    CHECK_HOLDS(plan, "306 parameters train; freezing the rest saves about");
+}
+
 TEST(a_moved_or_changed_base_is_noticed) {
     const char *run = with_base();
     TRAIN_OK("%s" LORA "--save_steps 2 --output_dir out", run);

@@ -162,6 +162,27 @@ TEST(adapters_in_16_bits_are_near_those_in_fp32) {
     }
 }
 
+/* An adapter keeps its layer in fp16, so the two layers of a feed-forward block may differ. */
+TEST(adapters_train_between_layers_in_fp8) {
+    static const char *const TARGETS[] = {"query", "intermediate.dense", "output.dense"};
+    const char *config = "{\"model_type\": \"bert\", \"vocab_size\": 29, \"hidden_size\": 32, "
+                         "\"num_hidden_layers\": 2, \"num_attention_heads\": 2, "
+                         "\"intermediate_size\": 80, \"initializer_range\": 0.1}";
+    for (int i = 0; i < COUNT_OF(TARGETS); i++) {
+        const Tuning tuning = {.lora = {4, .alpha = 4, .targets = TARGETS[i]}};
+        ModelFixture *fixture =
+            model_fixture_new_tuned((ModelCase){config, &QA_HEAD}, DTYPE_F16, tuning);
+        fixture->loss_weight = 256;
+        run(fixture, FIXTURE_TRAIN);
+        float *exact = copy_gradients(fixture);
+        CHECK_OK(model_use_fp8(fixture->model, &test_error));
+        run(fixture, FIXTURE_TRAIN);
+        const double error = difference(fixture, copy_gradients(fixture), exact);
+        CHECK(error > 0.005 && error < 0.2);
+        model_fixture_free(fixture);
+    }
+}
+
 TEST(evaluation_is_training_without_dropout) {
     EACH_SUBJECT(model_case) {
         ModelFixture *fixture = model_fixture_new(*model_case, DTYPE_F32);
