@@ -67,6 +67,7 @@ RECOMPUTE = {"gradient_checkpointing": True}
 CHECKPOINTS = {"activation_checkpointing": {"cpu_checkpointing": True}}
 INT8 = {"optimizer_state_dtype": "int8"}
 AUTO = {"memory": "auto"}
+LORA = {"use_peft": True, "lora_r": 16, "lora_alpha": 32, "lora_target_modules": "all-linear"}
 # Plain shuffling keeps every batch full, but for an epoch's last, which is dropped.
 PAIRS = {
     "task": "embedding",
@@ -145,6 +146,9 @@ ROWS = {
     "O": Row(modernbert(1024, 28, 2624), 32, 55, BF16),
     "P": Row(modernbert(768, 22, 1152), 2, 55, BF16 | {"max_seq_length": 8192}),
     "Q": Row(DEBERTA_V3_LARGE, 32, 68, FP16),
+    "R": Row(BERT_LARGE, 32, 40, FP16 | LORA),
+    "R-dropout": Row(BERT_LARGE, 32, 44, FP16 | LORA | {"lora_dropout": 0.1}),
+    "S": Row(T5_3B, 16, 190, BF16 | LORA | SMALL_GPU | AUTO),
     "T": Row(bert(768, 12), 256, 45, BF16 | PAIRS, on_squad=True),
     "U": Row(bert(768, 12), 4096, 1000, BF16 | PAIRS | SMALL_GPU | AUTO, on_squad=True),
     "K": Row(bert(768, 12), 8, 1200, {"device": "cpu"}, on_squad=True),
