@@ -149,7 +149,7 @@ static void load(const ModelFolder *folder, const HeadKind *head) {
     ModelOptions options = {.head = head, .type = DTYPE_F32};
     Model *model = model_new(&folder->architecture, &options, &fuzz_error);
     LoraModules modules = {0};
-    if (fuzz_accepted(model) && folder->adapter) {
+    if (model && folder->adapter) {
         LoraSettings *lora = &options.tuning.lora;
         *lora = folder->adapter->lora;
         const bool settled = lora_modules_settle(folder, model, lora, &modules, &fuzz_error);
