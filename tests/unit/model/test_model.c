@@ -324,10 +324,10 @@ static void check_frozen(ModelCase model_case, DType type, bool fp8, const char 
 
 /* Each of these matches something in every model. */
 static const char *const FROZEN[] = {
-    "*word_embeddings* shared.*",
-    "*embeddings* *layer.0.* shared.* encoder.*", /* backward stops early */
-    "*.key.* *key_proj.* *.k_lin.* *.k.* *wi_1*", /* one part of a fused layer */
-    "*.query.bias *query_proj.bias *.q_lin.bias *.v.*",
+    "*word_embeddings* *tok_embeddings* shared.*",
+    "*embeddings* *layer.0.* shared.* encoder.*",        /* backward stops early */
+    "*.key.* *key_proj.* *.k_lin.* *.k.* *wi_1* *Wqkv*", /* one part of a fused layer */
+    "*.query.bias *query_proj.bias *.q_lin.bias *.v.* *.Wi.*",
     "*.bias *orm.weight",
     "*dense.weight *lin*.weight *DenseReluDense* lm_head.* classifier.* qa_outputs.*",
 };
