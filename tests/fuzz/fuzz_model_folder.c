@@ -158,7 +158,7 @@ static void load(const ModelFolder *folder, const HeadKind *head) {
         model_free(model);
         model = settled ? model_new(&folder->architecture, &options, &fuzz_error) : NULL;
     }
-    if (fuzz_accepted(model))
+    if (fuzz_accepted(model) && model)
         read_every_tensor(folder, model);
     model_free(model);
     lora_modules_free(&modules);
@@ -207,6 +207,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (is_small && folder->modules && folder->modules->can_run &&
         !is_encoder_decoder(&folder->architecture))
         load_with_modules(folder);
+    else if (is_small && folder->adapter && !is_encoder_decoder(&folder->architecture))
+        load(folder,
+             HEADS[size % (COUNT_OF(HEADS) - 1)]); /* a head that suits it, to get further */
     else if (is_small)
         load(folder, HEADS[size % COUNT_OF(HEADS)]);
     model_folder_close(folder);
