@@ -1,25 +1,30 @@
 /* Sums down the columns of a matrix, and the second step of every kernel that makes such sums. */
 #include "backend/cuda/tiles.cuh"
 
-enum { SUM_BLOCKS = 4 }; /* on each SM */
+enum {
+    SUM_BLOCKS = 4, /* on each SM */
+    FEW_ROWS = 768, /* which can go straight to the second step */
+};
 
 /* There is so little to read that latency decides the time. A tall block gives each thread only
  * a few loads. */
+template <typename T>
 static __global__ void __launch_bounds__(WARP *WARP)
-    add_partials_kernel(const __grid_constant__ ColumnSums sums, const float *partials, int parts) {
+    add_partials_kernel(const __grid_constant__ ColumnSums sums, const T *partials, int parts,
+                        int64_t stride) {
     await_previous_kernel();
     __shared__ float shares[WARP][WARP + 1];
     void *to = sums.to[blockIdx.y];
     if (!to)
         return;
-    partials += (int64_t)blockIdx.y * parts * sums.width;
+    partials += (int64_t)blockIdx.y * parts * stride;
     const int64_t left = (int64_t)blockIdx.x * WARP;
 
     float share = 0;
     if (left + threadIdx.x < sums.width) {
-#pragma unroll 4
+#pragma unroll 8
         for (int part = threadIdx.y; part < parts; part += WARP)
-            share += partials[part * sums.width + left + threadIdx.x];
+            share += to_float(partials[part * stride + left + threadIdx.x]);
     }
     shares[threadIdx.y][threadIdx.x] = share;
     __syncthreads();
@@ -36,8 +41,8 @@ void add_partials(Device *device, ColumnSums sums, int parts) {
         count--;
     if (count == 0 || sums.width == 0)
         return;
-    launch_early(device, add_partials_kernel, dim3(ceil_div(sums.width, WARP), count),
-                 dim3(WARP, WARP), sums, (const float *)device->workspace, parts);
+    launch_early(device, add_partials_kernel<float>, dim3(ceil_div(sums.width, WARP), count),
+                 dim3(WARP, WARP), sums, (const float *)device->workspace, parts, sums.width);
 }
 
 template <typename T, int N, int ROWS>
@@ -71,6 +76,13 @@ template <typename T, int N> static int launch(Device *device, const ColumnSum &
 void cuda_column_sum(Device *device, const ColumnSum *args) {
     ColumnSum op = *args;
     op.stride = op.stride ? op.stride : op.width;
+    if (op.width && op.sums && op.rows <= FEW_ROWS) {
+        WITH_TYPE(op.type, T,
+                  launch_early(device, add_partials_kernel<T>, ceil_div(op.width, WARP),
+                               dim3(WARP, WARP), ColumnSums{op.type, op.width, {op.sums}},
+                               (const T *)op.x, (int)op.rows, op.stride));
+        return;
+    }
     const bool packed = op.width % PACK == 0 && op.stride % PACK == 0 && pack_aligned(op.x);
     int parts = 0;
     if (op.width && has_elements(op.rows, op.stride))

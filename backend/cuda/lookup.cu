@@ -5,6 +5,7 @@ enum { GATHER_ROWS = 2 };
 
 template <typename T, int N>
 static __global__ void __launch_bounds__(TILE_THREADS) gather_kernel(Gather op) {
+    await_previous_kernel();
     const RowWalk walk = walk_of<N>(op.rows, op.width);
     if (!walk.inside)
         return;
@@ -35,8 +36,7 @@ static __global__ void __launch_bounds__(TILE_THREADS) gather_kernel(Gather op) 
 
 template <typename T, int N> static void launch_gather(Device *device, const Gather &op) {
     const dim3 grid = tile_grid(op.rows, op.width / N, GATHER_ROWS);
-    gather_kernel<T, N><<<grid, tile_block(), 0, compute_stream(device)>>>(op);
-    CUDA_CHECK_LAUNCH();
+    launch_early(device, gather_kernel<T, N>, grid, tile_block(), op);
 }
 
 void cuda_gather(Device *device, const Gather *args) {
@@ -102,6 +102,7 @@ DEVICE_FN Floats<N> sum_rows(const T *column, int64_t width, const int32_t *orde
 template <typename T, int N>
 static __global__ void __launch_bounds__(TILE_THREADS)
     sum_stretches(Scatter op, Stretches stretches) {
+    await_previous_kernel();
     const RowWalk walk = walk_of<N>(stretches.count, op.width);
     if (!walk.inside)
         return;
@@ -117,6 +118,7 @@ static __global__ void __launch_bounds__(TILE_THREADS)
 template <typename T, int N>
 static __global__ void __launch_bounds__(TILE_THREADS, 2)
     sum_runs(Scatter op, Stretches stretches) {
+    await_previous_kernel();
     const RowWalk walk = walk_of<N>(op.rows, op.width);
     if (!walk.inside)
         return;
@@ -142,18 +144,15 @@ static __global__ void __launch_bounds__(TILE_THREADS, 2)
 }
 
 template <typename T, int N> static void launch_scatter(Device *device, const Scatter &op) {
-    const cudaStream_t stream = compute_stream(device);
     const int64_t room = device_workspace_bytes(DEVICE_CUDA) / (op.width * sizeof(float));
     const int64_t length = max64(SHORTEST_STRETCH, op.rows / (room + 1) + 1),
                   count = op.rows / length;
     const Stretches stretches = {length, count, partials_for(device, 1, count, op.width)};
-    if (count) {
-        sum_stretches<T, N>
-            <<<tile_grid(count, op.width / N, 1), tile_block(), 0, stream>>>(op, stretches);
-        CUDA_CHECK_LAUNCH();
-    }
-    sum_runs<T, N><<<tile_grid(op.rows, op.width / N, 1), tile_block(), 0, stream>>>(op, stretches);
-    CUDA_CHECK_LAUNCH();
+    if (count)
+        launch_early(device, sum_stretches<T, N>, tile_grid(count, op.width / N, 1), tile_block(),
+                     op, stretches);
+    launch_early(device, sum_runs<T, N>, tile_grid(op.rows, op.width / N, 1), tile_block(), op,
+                 stretches);
 }
 
 void cuda_scatter(Device *device, const Scatter *op) {

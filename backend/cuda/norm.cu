@@ -6,6 +6,7 @@
 #include "backend/cuda/tiles.cuh"
 
 enum { LONGEST_LINE = 512, LOOPED_THREADS = 256, LOOPED_BLOCKS = 4 };
+enum { FEW_ROWS_PER_SM = 8 }; /* with no more, latency counts, and a line takes only one */
 enum { SUM_DBIAS, SUM_DGAIN, SUM_DSHIFT };
 
 #define WITH_TYPES(op, T, S, ...)                \
@@ -37,13 +38,24 @@ template <int K> DEVICE_FN Floats<K> line_sums(Floats<K> x) {
     return x;
 }
 
+/* Brings what the previous kernel does not write as far as L2, while that kernel still runs. */
+template <typename T> DEVICE_FN void prefetch_if(bool wanted, const void *array, int64_t index) {
+    if (wanted && array)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const T *)array + index));
+}
+
 /* A block is one line, and takes ROWS neighbouring rows. */
 template <typename T, typename S, int ROWS>
 static __global__ void __launch_bounds__(LONGEST_LINE) add_norm_held(AddNorm op) {
-    await_previous_kernel();
     const int64_t top = (int64_t)blockIdx.x * ROWS, column = threadIdx.x * PACK;
     const int64_t corner = top * op.width + column;
     const bool inside = column < op.width;
+    if (blockIdx.x == 0) {
+        prefetch_if<T>(inside, op.bias, column);
+        prefetch_if<T>(inside, op.gain, column);
+        prefetch_if<T>(inside, op.shift, column);
+    }
+    await_previous_kernel();
     const int live_rows = inside ? min64(ROWS, op.rows - top) : 0;
 
     Held<S, PACK> sum[ROWS];
@@ -160,8 +172,12 @@ static __global__ void __launch_bounds__(LOOPED_THREADS) add_norm_looped(AddNorm
 template <typename T, typename S, int ROWS>
 static __global__ void __launch_bounds__(LONGEST_LINE, 1)
     add_norm_backward_held(AddNormBackward op, float *partials) {
-    await_previous_kernel();
     const RowWalk walk = walk_of<PACK>(op.rows, op.width);
+    const bool starts = op.dy && walk.has(walk.first_row);
+    prefetch_if<T>(starts, op.gain, walk.column);
+    prefetch_if<S>(starts, op.sum, walk.at(walk.first_row, op.width));
+    prefetch_if<float>(starts, op.stats, 2 * walk.first_row);
+    await_previous_kernel();
     const Held<T, PACK> gain = load_if<T, PACK>(walk.inside && op.dy, op.gain, walk.column);
     const Mask<PACK> mask = mask_of<PACK>(op.dropout, walk.column);
     const float share = 1.0f / op.width;
@@ -279,7 +295,9 @@ template <typename T, typename S> static void launch_forward(Device *device, con
     constexpr int ROWS = 8 / sizeof(S);
     const int line = line_length(
         op.width, all_pack_aligned(op.x, op.bias, op.residual, op.sum, op.gain, op.shift, op.y));
-    if (line)
+    if (line && op.rows <= FEW_ROWS_PER_SM * device->gpu.sm_count)
+        launch_early(device, add_norm_held<T, S, 1>, op.rows, line, op);
+    else if (line)
         launch_early(device, add_norm_held<T, S, ROWS>, ceil_div(op.rows, ROWS), line, op);
     else
         launch_early(device, add_norm_looped<T, S>, op.rows, LOOPED_THREADS, op);
@@ -300,7 +318,9 @@ static int launch_backward(Device *device, const AddNormBackward &op) {
         min64(ceil_div(op.rows, block.y), min64(max64(room, 1), MOST_BLOCKS_DOWN));
     const dim3 grid = resident_grid(device, dim3(1, blocks), resident);
     float *partials = partials_for(device, MOST_SUMS, grid.y, op.width);
-    if (line)
+    if (line && op.rows <= grid.y * block.y)
+        launch_early(device, add_norm_backward_held<T, S, 1>, grid, block, op, partials);
+    else if (line)
         launch_early(device, add_norm_backward_held<T, S, ROWS>, grid, block, op, partials);
     else
         launch_early(device, add_norm_backward_looped<T, S>, grid, block, op, partials);
