@@ -22,6 +22,7 @@ typedef enum {
     STREAM_UPLOAD,
     STREAM_DOWNLOAD,
     STREAM_COLLECTIVE,
+    STREAM_OPTIMIZER, /* its ops get what room those of the compute stream leave */
     STREAM_COUNT,
 } Stream;
 
@@ -46,6 +47,7 @@ typedef struct Event Event;
     OP(quantize, Quantize)                           \
     OP(attention, Attention)                         \
     OP(attention_backward, AttentionBackward)        \
+    OP(cached_attention, CachedAttention)            \
     OP(rotary, Rotary)                               \
     OP(gather, Gather)                               \
     OP(scatter, Scatter)                             \
@@ -97,6 +99,12 @@ typedef struct {
     void (*range_begin)(const char *name);
     void (*range_end)(void);
 
+    /* Optional: a CUDA graph, of which a device holds one. `capture` notes the ops that `queue`
+     * calls, without running them, and each `replay` queues them all at once. `queue` may use no
+     * event and no other stream. */
+    void (*capture)(Device *, void (*queue)(void *context), void *context);
+    void (*replay)(Device *);
+
 #define OP(name, Args) void (*name)(Device *, const Args *);
     FOR_EACH_OP(OP)
 #undef OP
@@ -116,6 +124,9 @@ struct Device {
      * Whoever opens the device may set it, if the GPU supports TF32. */
     bool tf32;
     bool pinned_in_pieces; /* so device_copy must split its copies */
+    /* Where ops are queued. Only the optimizer's, which need no workspace, may leave the compute
+     * stream. */
+    Stream op_stream;
     /* Scratch for one op at a time, of device_workspace_bytes(kind). Whoever opens the device
      * provides it before the first op, so that it is counted like any other allocation. */
     void *workspace;

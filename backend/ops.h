@@ -320,6 +320,25 @@ typedef struct {
     void *x;
 } Rotary;
 
+/* Attention in one step of generation: out = softmax(q k' + bias) v, where every query is at the
+ * position of its last key. The queries of a group, which are neighbours, share their keys. A group
+ * with no keys gets zeros. The places of the keys are read early, so no op may write them. */
+typedef struct {
+    DType type;
+    int32_t groups, group_size, heads, head_size;
+    const void *q;
+    int64_t q_stride;
+    void *cache;                    /* a row holds the keys of all heads, and then their values */
+    const int32_t *k_begin, *k_end; /* [groups] each: rows of the cache, or places in `k_rows` */
+    const int32_t *k_rows;          /* optional: the row of the cache that holds each key */
+    /* Optional, for groups of one, with the stride of q: each group's last key and value. They are
+     * also stored in the cache, in a row that no other group reads. */
+    const void *newest;
+    const float *bias; /* optional, and as in Attention */
+    int32_t longest_k;
+    void *out; /* [groups * group_size, heads * head_size] */
+} CachedAttention;
+
 enum { GATHER_TABLES = 3 };
 
 /* out[r] = the sum over the tables of table[ids[r]]: embeddings, or a choice of rows. */
@@ -491,5 +510,6 @@ typedef struct {
     const float *logits;
     int32_t k;
     int32_t *columns; /* [rows, k] */
-    float *log_probs; /* [rows, k]: their log-softmax */
+    float *scores;    /* [rows, k]: their log-softmax, or if `keeps_logits` their logits */
+    bool keeps_logits;
 } TopK;

@@ -1,22 +1,25 @@
 /* What turns the decoder's forward pass into one step of generation.
  *
- * The batch's target is then one token for each hypothesis, and the hypotheses of a source sequence
- * count as one target sequence. `target.longest` is step + 1. The arrays of pointers are on the
- * host, with an entry for each decoder layer, and all else is on the device. */
+ * The batch's target is then one token for each hypothesis, and `target.longest` is the most tokens
+ * of an output. Only the first step differs from the others in its ops, which find all else that
+ * changes in device memory. The arrays of pointers are on the host, with an entry for each decoder
+ * layer. */
 #pragma once
 
 #include "model/batch.h"
 
 struct Decoding {
-    int32_t step;     /* the position of the tokens being fed */
-    int32_t capacity; /* positions in the cache of one hypothesis */
-    int32_t beams;    /* hypotheses for each source sequence */
+    bool is_first_step;
+    int32_t beams; /* hypotheses for each source, which are neighbours */
 
-    void **self_cache;  /* [hypotheses, capacity], each row a key and a value */
-    void **cross_cache; /* [source rows] of the same; step 0 fills it */
+    /* A row of a cache holds a token's keys and values. The first step fills the cross cache. */
+    void **self_cache, **cross_cache;
 
-    const int32_t *counting;        /* 0 to hypotheses */
-    const int32_t *k_begin, *k_end; /* each hypothesis's rows of the cache, this step's included */
+    /* Each source's rows of the cross cache. */
+    const int32_t *source_begin, *source_end;
+    /* Each hypothesis's part of `history`, which lists its tokens' rows of the self cache, this
+     * step's last. So beams share what they have in common, and no cache is ever copied. */
+    const int32_t *history_begin, *history_end, *history;
 
     /* The head writes the `k` likeliest next tokens of each hypothesis. */
     int32_t k;

@@ -271,6 +271,7 @@ bool engine_generate(Engine *engine, const Example *examples, int32_t count, int
     generator.context = engine;
     generator.log_probs = log_probs;
     generator.staging = engine->generation_staging;
+    generator.weights_stay = weights_stay_on_device(engine->parameters);
     if (engine->plan.stage == 3 && engine->plan.ranks->count > 1)
         generator.any_rank = any_rank; /* each token needs every rank's weights */
     engine->executor.arena.top = 0;

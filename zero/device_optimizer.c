@@ -121,31 +121,29 @@ void device_optimizer_collect(DeviceOptimizer *optimizer, int span, const void *
                                                         .squares = squares + state->shard.square});
 }
 
-void device_optimizer_update(DeviceOptimizer *optimizer, const Rule *rule,
+void device_optimizer_update(DeviceOptimizer *optimizer, int span, const Rule *rule,
                              const GradStats *grad_stats) {
-    for (const ShardState *state = optimizer->states; state < optimizer->states + optimizer->count;
-         state++) {
-        if (!state->shard.run.count)
-            continue;
-        Update update = {.rule = {.kind = optimizer->rule},
-                         .step_rule = rule,
-                         .run = state->shard.run,
-                         .grad_stats = grad_stats,
-                         .gradient_type = optimizer->gradient_type,
-                         .gradient = state->gradient,
-                         .master = state->master,
-                         .moment_type = optimizer->moment_type,
-                         .moments = {state->moments[0], state->moments[1]},
-                         .moment_scales = state->moment_scales,
-                         .factors = state->factors,
-                         .scratch = optimizer->scratch,
-                         .type = optimizer->type,
-                         .weights = state->weights == state->master ? NULL : state->weights};
-        for (; update.pass < rule_passes(optimizer->rule); update.pass++) {
-            op_update(optimizer->device, &update);
-            if (update.pass + 1 < rule_passes(optimizer->rule))
-                op_combine(optimizer->device, &update);
-        }
+    const ShardState *state = &optimizer->states[span];
+    if (!state->shard.run.count)
+        return;
+    Update update = {.rule = {.kind = optimizer->rule},
+                     .step_rule = rule,
+                     .run = state->shard.run,
+                     .grad_stats = grad_stats,
+                     .gradient_type = optimizer->gradient_type,
+                     .gradient = state->gradient,
+                     .master = state->master,
+                     .moment_type = optimizer->moment_type,
+                     .moments = {state->moments[0], state->moments[1]},
+                     .moment_scales = state->moment_scales,
+                     .factors = state->factors,
+                     .scratch = optimizer->scratch,
+                     .type = optimizer->type,
+                     .weights = state->weights == state->master ? NULL : state->weights};
+    for (; update.pass < rule_passes(optimizer->rule); update.pass++) {
+        op_update(optimizer->device, &update);
+        if (update.pass + 1 < rule_passes(optimizer->rule))
+            op_combine(optimizer->device, &update);
     }
 }
 

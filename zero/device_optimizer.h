@@ -27,8 +27,8 @@ void *device_optimizer_whole_gradient(const DeviceOptimizer *optimizer, int span
 void device_optimizer_collect(DeviceOptimizer *optimizer, int span, const void *gradient,
                               MicroStep micro_step, double *squares);
 
-/* `rule` and `grad_stats` are on the device. */
-void device_optimizer_update(DeviceOptimizer *optimizer, const Rule *rule,
+/* Does nothing if the span is not here. `rule` and `grad_stats` are on the device. */
+void device_optimizer_update(DeviceOptimizer *optimizer, int span, const Rule *rule,
                              const GradStats *grad_stats);
 
 /* The shard's part of the master weights or of an fp32 moment, or the whole span's factors. */

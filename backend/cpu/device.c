@@ -220,12 +220,12 @@ static void close_cpu(Device *device) {
 #define cpu_update host_update
 #define cpu_combine host_combine
 
-#define OP(name, Args)                                                                  \
-    static void run_##name(void *args) {                                                \
-        cpu_##name(args);                                                               \
-    }                                                                                   \
-    static void queue_##name(Device *device, const Args *args) {                        \
-        worker_post(stream_of(device, STREAM_COMPUTE), run_##name, args, sizeof *args); \
+#define OP(name, Args)                                                                     \
+    static void run_##name(void *args) {                                                   \
+        cpu_##name(args);                                                                  \
+    }                                                                                      \
+    static void queue_##name(Device *device, const Args *args) {                           \
+        worker_post(stream_of(device, device->op_stream), run_##name, args, sizeof *args); \
     }
 FOR_EACH_OP(OP)
 #undef OP
@@ -274,6 +274,7 @@ Device *cpu_open(void) {
     cpu->pin_room = setting("BALLAST_PIN_LIMIT", INT64_MAX);
     CHECK_ERRNO(pthread_mutex_init(&cpu->pin_lock, NULL));
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)
-        cpu->streams[stream] = worker_start(stream == STREAM_COMPUTE ? "compute" : "transfer");
+        cpu->streams[stream] = worker_start(
+            stream == STREAM_COMPUTE || stream == STREAM_OPTIMIZER ? "compute" : "transfer");
     return &cpu->device;
 }

@@ -22,6 +22,7 @@ void cpu_activate(ActivationKind kind, float *x, float *slopes, int64_t count);
 
 void cpu_attention(const Attention *op);
 void cpu_attention_backward(const AttentionBackward *op);
+void cpu_cached_attention(const CachedAttention *op);
 
 void cpu_rotary(const Rotary *op);
 

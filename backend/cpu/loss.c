@@ -198,8 +198,11 @@ static void top_k_rows(const void *args, RowBlock *block) {
         int32_t *columns = op->columns + row * op->k;
         choose_columns(logits, op->width, op->k, columns);
         Softmax normalizer = softmax(logits, room, op->width);
-        for (int32_t i = 0; i < op->k; i++)
-            op->log_probs[row * op->k + i] = (float)log_prob(normalizer, logits[columns[i]]);
+        for (int32_t i = 0; i < op->k; i++) {
+            const float logit = logits[columns[i]];
+            op->scores[row * op->k + i] =
+                op->keeps_logits ? logit : (float)log_prob(normalizer, logit);
+        }
     }
 }
 

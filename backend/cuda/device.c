@@ -24,6 +24,7 @@
 typedef struct {
     Cuda cuda;
     pthread_t opener;
+    cudaGraphExec_t graph; /* NULL until one has been captured */
 } OpenedCuda;
 
 /* CUDA's current device is set for each thread, and calls may come from any thread. */
@@ -67,7 +68,9 @@ static bool usage(Device *device, int64_t *used, int64_t *unused) {
 }
 
 static void copy(Device *device, Stream stream, void *to, const void *from, int64_t bytes) {
-    const Cuda *cuda = enter(device);
+    Cuda *cuda = enter(device);
+    if (stream == STREAM_COMPUTE)
+        cuda->compute_calls++;
     const int times =
         stream == STREAM_UPLOAD || stream == STREAM_DOWNLOAD ? cuda->link_slowdown : 1;
     for (int i = 0; bytes && i < times; i++)
@@ -75,7 +78,7 @@ static void copy(Device *device, Stream stream, void *to, const void *from, int6
 }
 
 static void zero(Device *device, void *block, int64_t bytes) {
-    enter(device);
+    enter(device)->compute_calls++;
     if (bytes)
         CUDA_CHECK(cudaMemsetAsync(block, 0, bytes, compute_stream(device)));
 }
@@ -152,13 +155,65 @@ static void pop_range(void) {
     (void)nvtxRangePop();
 }
 
+static void drop_graph(Device *device) {
+    OpenedCuda *opened = (OpenedCuda *)device;
+    if (opened->graph)
+        CUDA_CHECK(cudaGraphExecDestroy(opened->graph));
+    opened->graph = NULL;
+}
+
+/* The relaxed mode lets other threads, and cuBLASLt when it loads a kernel, call CUDA meanwhile. */
+static void capture(Device *device, void (*queue)(void *context), void *context) {
+    cudaStream_t stream = enter(device)->streams[STREAM_COMPUTE];
+    cudaGraph_t graph;
+    drop_graph(device);
+    CUDA_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    queue(context);
+    CUDA_CHECK(cudaStreamEndCapture(stream, &graph));
+    CUDA_CHECK(cudaGraphInstantiateWithFlags(&((OpenedCuda *)device)->graph, graph, 0));
+    CUDA_CHECK(cudaGraphDestroy(graph));
+}
+
+static void replay(Device *device) {
+    enter(device)->compute_calls++;
+    CUDA_CHECK(cudaGraphLaunch(((OpenedCuda *)device)->graph, compute_stream(device)));
+}
+
 static void close_gpu(Device *device) {
     finish(device);
+    drop_graph(device);
     Cuda *cuda = cuda_of(device);
     cublas_close(cuda->cublas);
     for (int s = 0; s < STREAM_COUNT; s++)
         CUDA_CHECK(cudaStreamDestroy(cuda->streams[s]));
     free(device);
+}
+
+#define OP(name, Args)                                           \
+    static void queue_##name(Device *device, const Args *args) { \
+        cuda_of(device)->compute_calls++;                        \
+        cuda_##name(device, args);                               \
+    }
+FOR_EACH_OP(OP)
+#undef OP
+
+/* A call that queues nothing does not count. */
+static bool count_if(Device *device, bool queued) {
+    cuda_of(device)->compute_calls -= !queued;
+    return queued;
+}
+
+static bool matmul_activation(Device *device, const Matmul *op, const Activation *activation) {
+    cuda_of(device)->compute_calls++;
+    return count_if(device, cuda_matmul_activation(device, op, activation) ||
+                                matmul_small_activation(device, op, activation));
+}
+
+static bool matmul_activation_backward(Device *device, const Matmul *op,
+                                       const ActivationBackward *back) {
+    cuda_of(device)->compute_calls++;
+    return count_if(device, cuda_matmul_activation_backward(device, op, back) ||
+                                matmul_small_activation_backward(device, op, back));
 }
 
 static const Backend BACKEND = {.close = close_gpu,
@@ -179,27 +234,33 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .elapsed = elapsed,
                                 .range_begin = push_range,
                                 .range_end = pop_range,
-                                .matmul_activation = cuda_matmul_activation,
-                                .matmul_activation_backward = cuda_matmul_activation_backward,
-#define OP(name, Args) .name = cuda_##name,
+                                .capture = capture,
+                                .replay = replay,
+                                .matmul_activation = matmul_activation,
+                                .matmul_activation_backward = matmul_activation_backward,
+#define OP(name, Args) .name = queue_##name,
                                 FOR_EACH_OP(OP)
 #undef OP
 };
 
 Device *cuda_open(Error *error) {
     Cuda cuda = {.base = {.backend = &BACKEND, .kind = DEVICE_CUDA},
-                 .link_slowdown = cuda_link_slowdown()};
+                 .link_slowdown = cuda_link_slowdown(),
+                 .small_matmul_output.call = -1};
     if (!cuda_find_gpu(&cuda.ordinal, &cuda.base.gpu, error))
         return NULL;
     (void)snprintf(cuda.base.name, sizeof cuda.base.name, "%s", cuda.base.gpu.name);
     cuda.cublas = cublas_open(error);
     if (!cuda.cublas)
         return NULL;
+    int lowest, highest;
+    CUDA_CHECK(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     for (int s = 0; s < STREAM_COUNT; s++)
-        CUDA_CHECK(cudaStreamCreateWithFlags(&cuda.streams[s], cudaStreamNonBlocking));
+        CUDA_CHECK(cudaStreamCreateWithPriority(&cuda.streams[s], cudaStreamNonBlocking,
+                                                s == STREAM_OPTIMIZER ? lowest : highest));
 
     OpenedCuda *opened = NEW(OpenedCuda, 1);
-    *opened = (OpenedCuda){cuda, pthread_self()};
+    *opened = (OpenedCuda){cuda, pthread_self(), .graph = NULL};
     return &opened->cuda.base;
 }
 

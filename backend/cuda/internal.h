@@ -11,12 +11,22 @@ extern "C" {
 
 typedef struct Cublas Cublas;
 
+/* What the latest small matmul writes. One that follows at once and reads none of it runs beside
+ * it.
+ */
+typedef struct {
+    int64_t call; /* its place in `compute_calls` */
+    const void *begin, *end;
+} SmallMatmulOutput;
+
 typedef struct {
     Device base;
     int ordinal;
     int link_slowdown;
     cudaStream_t streams[STREAM_COUNT];
     Cublas *cublas;
+    int64_t compute_calls; /* counts the ops, copies and memsets queued on the compute stream */
+    SmallMatmulOutput small_matmul_output;
 } Cuda;
 
 static inline Cuda *cuda_of(Device *device) {
@@ -24,7 +34,7 @@ static inline Cuda *cuda_of(Device *device) {
 }
 
 static inline cudaStream_t compute_stream(Device *device) {
-    return cuda_of(device)->streams[STREAM_COMPUTE];
+    return cuda_of(device)->streams[device->op_stream];
 }
 
 static inline void cuda_check(cudaError_t status, const char *call, const char *file, int line) {

@@ -106,18 +106,33 @@ DEVICE_FN Rank block_best(Rank rank) {
     return warp_best(exchange_between_warps(warp_best(rank), Rank(0)));
 }
 
-static __global__ void __launch_bounds__(MOST_THREADS) top_k_kernel(TopK op) {
+/* Each thread offers its best candidate. When one is taken, its warp finds that thread's next. */
+template <int N> static __global__ void __launch_bounds__(MOST_THREADS) top_k_kernel(TopK op) {
+    await_previous_kernel();
     const int64_t row = blockIdx.x;
     const Logits logits = {op.logits + row * op.stride, op.width, 1};
-    const Softmax softmax = softmax_of<1>(logits);
-    Rank mine = best_below<1>(logits, ABOVE_ALL);
+    const Softmax softmax = softmax_of<N>(logits);
+    Rank mine = best_below<N>(logits, ABOVE_ALL);
     for (int place = 0; place < op.k; place++) {
-        if (block_best(mine) != mine)
+        const Rank best = block_best(mine);
+        if (!__any_sync(ALL_LANES, mine == best))
             continue;
-        /* Only the winner has to look for another candidate. */
-        op.columns[row * op.k + place] = column_of(mine);
-        op.log_probs[row * op.k + place] = softmax.log_chance(logits.first[column_of(mine)]);
-        mine = best_below<1>(logits, mine);
+        const int owner = column_of(best) / N % blockDim.x;
+        Rank next = 0;
+        for (int64_t i = threadIdx.x % WARP;; i += WARP) {
+            const int64_t column = (owner + i / N * blockDim.x) * N + i % N;
+            if (column >= op.width)
+                break;
+            const Rank rank = rank_of(logits.first[column], column);
+            next = rank < best && rank > next ? rank : next;
+        }
+        next = warp_best(next);
+        if (mine == best) {
+            const float logit = logits.first[column_of(best)];
+            op.columns[row * op.k + place] = column_of(best);
+            op.scores[row * op.k + place] = op.keeps_logits ? logit : softmax.log_chance(logit);
+            mine = next;
+        }
     }
 }
 
@@ -373,6 +388,9 @@ void cuda_top_k(Device *device, const TopK *args) {
     op.stride = op.stride ? op.stride : op.width;
     if (op.rows == 0 || op.k == 0)
         return;
-    top_k_kernel<<<op.rows, threads_for(op.width), 0, compute_stream(device)>>>(op);
-    CUDA_CHECK_LAUNCH();
+    if (op.stride % QUAD == 0 && pack_aligned(op.logits))
+        launch_early(device, top_k_kernel<QUAD>, op.rows, threads_for(ceil_div(op.width, QUAD)),
+                     op);
+    else
+        launch_early(device, top_k_kernel<1>, op.rows, threads_for(op.width), op);
 }

@@ -133,6 +133,10 @@ DEVICE_FN void store_if(bool wanted, void *array, int64_t index, Held<T, N> held
             "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
                 (int)wanted),
             "l"(to), "r"(word[0]), "r"(word[1]));
+    else if constexpr (sizeof(T) * N == 4)
+        asm volatile(
+            "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"((int)wanted),
+            "l"(to), "r"(word[0]));
     else if (wanted)
         copy_pack((Pack<T, N> *)to, (const Pack<T, N> *)&held);
 }
@@ -231,8 +235,9 @@ DEVICE_FN float *block_partials(float *partials, int sum, int64_t width) {
 }
 
 /* Adds `x` down the block's rows of threads, and stores it. Every thread takes part. */
-template <int N> DEVICE_FN void store_partial(float *to, RowWalk walk, Floats<N> x) {
-    __shared__ Floats<N> below[TILE_THREADS];
+template <int N, int THREADS = TILE_THREADS>
+DEVICE_FN void store_partial(float *to, RowWalk walk, Floats<N> x) {
+    __shared__ Floats<N> below[THREADS];
     __syncthreads();
     if (threadIdx.y > 0)
         below[(threadIdx.y - 1) * blockDim.x + threadIdx.x] = x;

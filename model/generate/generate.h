@@ -19,6 +19,8 @@ typedef struct {
     bool (*any_rank)(void *context, bool has_more);
     void *context;
     SearchOptions search;
+    /* Whether run_units finds all weights on the device, and so queues nothing but ops. */
+    bool weights_stay;
     void *staging; /* pinned host memory, of generate_staging_bytes */
     /* Optional, [count], on the host: gets the log probability of each output under the search's
      * rules. It is NaN where search_needs_logits holds, since that search never sees any. */

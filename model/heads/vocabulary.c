@@ -77,25 +77,14 @@ void vocabulary_loss(const Pass *pass, const Linear *layer, int64_t rows, void *
 void vocabulary_top(const Pass *pass, const Linear *layer, int64_t rows, const void *x,
                     const Decoding *decoding) {
     const int64_t mark = pass->arena->top, k = decoding->k;
-    for (LogitChunks chunks = push_chunks(pass, layer, rows, x); next_chunk(pass, &chunks);) {
-        int32_t *ids = decoding->next_ids + chunks.first * k;
-        float *scores = decoding->scores + chunks.first * k;
+    for (LogitChunks chunks = push_chunks(pass, layer, rows, x); next_chunk(pass, &chunks);)
         op_top_k(pass->device, &(TopK){.rows = chunks.call.rows,
                                        .width = pass->model->architecture.vocabulary,
                                        .stride = layer->out,
                                        .logits = chunks.logits,
                                        .k = decoding->k,
-                                       .columns = ids,
-                                       .log_probs = scores});
-        /* A row of logits is a table one value wide, from which the row's ids choose. */
-        for (int64_t row = 0; decoding->wants_logits && row < chunks.call.rows; row++)
-            op_gather(pass->device,
-                      &(Gather){.type = DTYPE_F32,
-                                .out_type = DTYPE_F32,
-                                .rows = k,
-                                .width = 1,
-                                .from = {{chunks.logits + row * layer->out, ids + row * k}},
-                                .out = scores + row * k});
-    }
+                                       .columns = decoding->next_ids + chunks.first * k,
+                                       .scores = decoding->scores + chunks.first * k,
+                                       .keeps_logits = decoding->wants_logits});
     pass->arena->top = mark;
 }

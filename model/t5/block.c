@@ -69,12 +69,10 @@ static Fork push_fork(const Pass *pass, const Norm *norm, int64_t rows, Dropout 
 
 static Attention push_cross_attention(const Pass *pass, const void *query, const void *kv) {
     const Tokens *source = &pass->batch->source, *target = &pass->batch->target;
-    const Decoding *decoding = pass->batch->decoding;
     int64_t width = attention_width(&pass->model->architecture);
 
     Attention attention = self_attention_push(pass, target, query);
     attention.q_stride = width;
-    attention.longest_q = decoding ? decoding->beams : target->longest;
     attention.k_rows = source->rows;
     attention.longest_k = source->longest;
     attention.k_begin = source->offsets;
@@ -136,35 +134,51 @@ static void fork_forward(const Pass *pass, const Fork *fork, const Fork *before)
     op_add_norm(pass->device, &op);
 }
 
-/* Adds this step's keys and values to the cache, and turns the attention to it. */
-static void attend_to_cache(const Pass *pass, const Block *block, Attention *attention) {
-    const Decoding *decoding = pass->batch->decoding;
-    void *cache = decoding->self_cache[block->index];
-    DType type = attention->type;
-    int64_t width = attention_width(&pass->model->architecture), row = 2 * width;
+/* What both attentions have in common in a step of generation. */
+static CachedAttention cached_like(const Attention *attention, void *cache, int32_t group_size) {
+    return (CachedAttention){.type = attention->type,
+                             .groups = (int32_t)(attention->q_rows / group_size),
+                             .group_size = group_size,
+                             .heads = attention->heads,
+                             .head_size = attention->head_size,
+                             .q = attention->q,
+                             .q_stride = attention->q_stride,
+                             .cache = cache,
+                             .bias = attention->bias,
+                             .longest_k = attention->longest_k,
+                             .out = attention->out};
+}
 
-    op_gather(pass->device, &(Gather){.type = type,
-                                      .out_type = type,
-                                      .rows = attention->q_rows,
-                                      .width = row,
-                                      .table_stride = attention->kv_stride,
-                                      .out_stride = decoding->capacity * row,
-                                      .from = {{attention->k, decoding->counting}},
-                                      .out = dtype_at(type, cache, decoding->step * row)});
-    attention->sequences = (int32_t)attention->q_rows;
-    attention->q_offsets = decoding->counting;
-    attention->longest_q = 1;
-    attention->k_rows = attention->q_rows * decoding->capacity;
-    attention->k_begin = decoding->k_begin;
-    attention->k_end = decoding->k_end;
-    attention->k = cache;
-    attention->v = dtype_at(type, cache, width);
-    attention->kv_stride = row;
+static void attend_to_self(const Pass *pass, const Block *block, const Attention *attention) {
+    const Decoding *decoding = pass->batch->decoding;
+    if (!decoding) {
+        op_attention(pass->device, attention);
+        return;
+    }
+    CachedAttention op = cached_like(attention, decoding->self_cache[block->index], 1);
+    op.k_begin = decoding->history_begin;
+    op.k_end = decoding->history_end;
+    op.k_rows = decoding->history;
+    op.newest = attention->k;
+    op_cached_attention(pass->device, &op);
+}
+
+static void attend_to_source(const Pass *pass, const Saved *s) {
+    const Decoding *decoding = pass->batch->decoding;
+    if (!decoding || decoding->is_first_step)
+        linear_forward(pass, &s->to_kv, s->kv);
+    if (!decoding) {
+        op_attention(pass->device, &s->cross_attention);
+        return;
+    }
+    CachedAttention op = cached_like(&s->cross_attention, s->kv, decoding->beams);
+    op.k_begin = decoding->source_begin;
+    op.k_end = decoding->source_end;
+    op_cached_attention(pass->device, &op);
 }
 
 static void forward(const Unit *unit, const Pass *pass) {
     const Block *block = unit->layout;
-    const Decoding *decoding = pass->batch->decoding;
     bool decoder = block->stack == T5_DECODER;
     int64_t rows = t5_tokens(pass, block->stack)->rows;
     Saved s = push_saved(unit, pass);
@@ -172,17 +186,13 @@ static void forward(const Unit *unit, const Pass *pass) {
     const Fork *second = decoder ? &s.cross : &s.feed;
     norm_forward(pass, s.self.norm, &s.self.stream, s.self.normed);
     linear_forward(pass, &s.to_qkv, s.qkv);
-    if (decoding)
-        attend_to_cache(pass, block, &s.self_attention);
-    op_attention(pass->device, &s.self_attention);
+    attend_to_self(pass, block, &s.self_attention);
     linear_forward(pass, &s.self_out, second->stream.x);
     fork_forward(pass, second, &s.self);
 
     if (decoder) {
         linear_forward(pass, &s.to_query, s.query);
-        if (!decoding || decoding->step == 0)
-            linear_forward(pass, &s.to_kv, s.kv);
-        op_attention(pass->device, &s.cross_attention);
+        attend_to_source(pass, &s);
         linear_forward(pass, &s.cross_out, s.feed.stream.x);
         fork_forward(pass, &s.feed, &s.cross);
     }
@@ -190,6 +200,10 @@ static void forward(const Unit *unit, const Pass *pass) {
     linear_forward(pass, &s.up, s.down.x);
     if (!pass->output) {
         linear_save_only(pass, &s.down);
+        return;
+    }
+    if (pass->batch->decoding) { /* there is no dropout, and every launch counts */
+        linear_forward_onto(pass, &s.down, s.feed.stream.x, pass->output);
         return;
     }
     linear_forward(pass, &s.down, pass->output);

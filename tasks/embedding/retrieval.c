@@ -108,7 +108,7 @@ void retrieval_add_metrics(const Predictions *predictions, Device *cpu, Metrics 
                                  .b_transposed = true,
                                  .c = cosines,
                                  .scale = 1});
-        op_top_k(cpu, &(TopK){count, documents, documents, cosines, top, best, unused});
+        op_top_k(cpu, &(TopK){count, documents, documents, cosines, top, best, .scores = unused});
         device_finish(cpu);
         for (int64_t i = 0; i < count; i++)
             add_query_scores(search.relevant[first + i], best + i * top, top, is_relevant, &at_top,

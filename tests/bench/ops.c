@@ -436,8 +436,9 @@ static double answer_loss(Bench *b, const Case *c) {
 
 static double top_k(Bench *b, const Case *c) {
     const int64_t rows = 4L * b->batch->sequences, k = c->out;
-    op_top_k(b->device, &(TopK){rows, c->in, c->in, input(b, DTYPE_F32, rows * c->in), (int32_t)k,
-                                output(b, DTYPE_F32, rows * k), output(b, DTYPE_F32, rows * k)});
+    op_top_k(b->device,
+             &(TopK){rows, c->in, c->in, input(b, DTYPE_F32, rows * c->in), (int32_t)k,
+                     output(b, DTYPE_F32, rows * k), .scores = output(b, DTYPE_F32, rows * k)});
     return 0;
 }
 

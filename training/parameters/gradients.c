@@ -132,10 +132,38 @@ void gradient_hand_off(Parameters *parameters, int span, MicroStep micro_step) {
 
 void parameters_set_scalars(Parameters *parameters, const StepScalars *scalars) {
     device_await(parameters->device, parameters->scalars_sent);
+    join_optimizer_stream(parameters); /* the last update reads the scalars and the gradients */
     parameters->host_step->scalars = *scalars;
     device_copy(parameters->device, STREAM_COMPUTE, &parameters->step->scalars,
                 &parameters->host_step->scalars, sizeof *scalars);
     device_record(parameters->device, parameters->scalars_sent, STREAM_COMPUTE);
+}
+
+/* The update has a stream of its own, and the next forward pass waits for each span by itself. So
+ * that pass, whose small kernels leave the memory idle, runs beside the update of later spans.
+ * Weights that are gathered or cast for each use must wait anyway, and phases that are being timed
+ * must follow one another. */
+static void update_on_device(Parameters *parameters) {
+    Device *device = parameters->device;
+    const StepValues *step = parameters->step;
+    const bool beside = parameters->partition->owners == 1 && weights_stay_on_device(parameters) &&
+                        !device->stopwatch;
+    const Lap lap = lap_begin(device, PHASE_DEVICE_OPTIMIZER, "update");
+    if (beside) {
+        device_wait(device, STREAM_OPTIMIZER, parameters->grad_checked);
+        device->op_stream = STREAM_OPTIMIZER;
+    }
+    for (int span = 0; span < parameters->trainable_count; span++) {
+        ParamState *state = &parameters->states[span];
+        device_optimizer_update(parameters->device_optimizer, span, &step->scalars.rule,
+                                &step->grad_stats);
+        if (beside && !state->hosted) {
+            device_record(device, state->arrived, STREAM_OPTIMIZER);
+            state->is_on_its_way = true;
+        }
+    }
+    device->op_stream = STREAM_COMPUTE;
+    lap_end(device, lap);
 }
 
 void parameters_update(Parameters *parameters, double clip) {
@@ -165,9 +193,7 @@ void parameters_update(Parameters *parameters, double clip) {
     if (parameters->host_optimizer)
         host_optimizer_update(parameters->host_optimizer, &host_step->scalars.rule,
                               &step->grad_stats);
-    const Lap lap = lap_begin(device, PHASE_DEVICE_OPTIMIZER, "update");
-    device_optimizer_update(parameters->device_optimizer, &step->scalars.rule, &step->grad_stats);
-    lap_end(device, lap);
+    update_on_device(parameters);
     weights_mark_stale(parameters, parameters->trainable_count);
 }
 

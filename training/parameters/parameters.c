@@ -141,7 +141,8 @@ Parameters *parameters_new(Memory *memory, const Plan *plan, Error *error) {
                                .count = model->span_count,
                                .first_frozen = model->trainable_span_count,
                                .trainable_count = trains ? model->trainable_span_count : 0,
-                               .grad_checked = memory_event(memory)};
+                               .grad_checked = memory_event(memory),
+                               .handed_over = memory_event(memory)};
     for (int span = 0; span < model->span_count; span++)
         parameters->states[span].shard = partition_shard(plan->partition, span, plan->ranks->rank);
     parameters_place(parameters, plan);

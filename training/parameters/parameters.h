@@ -35,6 +35,9 @@ void parameters_free(Parameters *parameters); /* takes NULL */
 const void *weights_open(Parameters *parameters, int span, int next);
 void weights_close(Parameters *parameters, int span);
 
+/* Whether opening a span for the second time since the last update queues nothing at all. */
+bool weights_stay_on_device(const Parameters *parameters);
+
 /* Where backward writes the span's gradient. One at a time, and each span once a micro-batch. In
  * layer-major order, all the micro-batches of one span come together. */
 void *gradient_open(Parameters *parameters, int span);

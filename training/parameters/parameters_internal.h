@@ -19,6 +19,7 @@ typedef struct {
     Slot *weight_slot;
     Ticket sent;
     Event *arrived;
+    bool is_on_its_way; /* the compute stream has yet to wait for `arrived` */
 } ParamState;
 
 /* A unit's trainable and frozen weights are needed together, so each kind has one of these. */
@@ -68,6 +69,7 @@ struct Parameters {
     double *totals; /* the loss, then each chunk's sum of squares */
     StepValues *step, *host_step;
     Event *scalars_sent, *grad_checked;
+    Event *handed_over; /* between the compute stream and the optimizer's */
 
     void *staging; /* pinned, for visits to the device */
     int64_t staging_bytes;
@@ -97,6 +99,11 @@ static inline void *own_part(const Parameters *parameters, const ParamState *sta
 static inline void stream_follow(Device *device, Stream follower, Stream leader, Event *event) {
     device_record(device, event, leader);
     device_wait(device, follower, event);
+}
+
+/* Comes before any use of the optimizer's state, or of the weights other than by weights_open. */
+static inline void join_optimizer_stream(Parameters *parameters) {
+    stream_follow(parameters->device, STREAM_COMPUTE, STREAM_OPTIMIZER, parameters->handed_over);
 }
 
 /* Sets the three flags that say where each span lives. */

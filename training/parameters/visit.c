@@ -26,6 +26,7 @@ static bool visit_on_device(Parameters *parameters, int span, const Visitor *vis
     /* An update on the device is never delayed, so its weights follow from its master weights. */
     if (!shard.count || (visitor->array == ARRAY_DELAYED && visitor->fills))
         return true;
+    join_optimizer_stream(parameters);
     if (array_is_moment(visitor->array)) {
         const ChunkRun run =
             partition_shard(parameters->partition, span, parameters->ranks->rank).run;
@@ -135,6 +136,7 @@ bool parameters_gather(Parameters *parameters, const Visitor *visitor, Error *er
 }
 
 void parameters_publish(Parameters *parameters) {
+    join_optimizer_stream(parameters);
     if (parameters->host_optimizer)
         host_optimizer_publish(parameters->host_optimizer);
     for (int span = 0; span < parameters->trainable_count; span++)

@@ -80,6 +80,7 @@ static void request(Parameters *parameters, int span) {
         device_record(device, state->arrived, STREAM_COMPUTE);
     }
     state->stale = false;
+    state->is_on_its_way = state->hosted || parameters->partition->owners > 1;
     queue->arriving = state;
 }
 
@@ -89,13 +90,21 @@ const void *weights_open(Parameters *parameters, int span, int next) {
         ParamState *state = &parameters->states[span];
         request(parameters, span);
         complete_request(parameters, queue_of(parameters, span));
-        if (state->hosted || parameters->partition->owners > 1)
+        if (state->is_on_its_way)
             device_wait(parameters->device, STREAM_COMPUTE, state->arrived);
+        state->is_on_its_way = false;
         weights = state->weights;
     }
     if (next != NO_SPAN)
         request(parameters, next);
     return weights;
+}
+
+bool weights_stay_on_device(const Parameters *parameters) {
+    for (int span = 0; span < parameters->count; span++)
+        if (!parameters->states[span].is_resident)
+            return false;
+    return true;
 }
 
 void weights_close(Parameters *parameters, int span) {

@@ -42,8 +42,10 @@ DEVICE_FN uint64_t describe(const Tile<ROWS, SIDE> &tile, int row, int k) {
         WGMMA("f16", __VA_ARGS__)
 
 /* c = a[64, 16] b[16, 64], plus c if `add`; with `a` in shared memory, or in registers. */
-template <typename T, Inner INNER> DEVICE_FN void wgmma(Sums &c, uint64_t a, uint64_t b, bool add) {
-    WGMMA_OF(T, "%33, %34, add, 1, 1, %35, %35", "l"(a), "l"(b), "n"((int)INNER));
+template <typename T, Inner INNER, Inner B_INNER = INNER>
+DEVICE_FN void wgmma(Sums &c, uint64_t a, uint64_t b, bool add) {
+    WGMMA_OF(T, "%33, %34, add, 1, 1, %35, %36", "l"(a), "l"(b), "n"((int)INNER),
+             "n"((int)B_INNER));
 }
 
 template <typename T, Inner INNER>

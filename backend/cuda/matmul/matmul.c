@@ -263,10 +263,9 @@ static void fail_for_fp8(Device *device, const Matmul *op) {
 
 /* All of the op but its low-rank term. */
 static void multiply(Device *device, Matmul op) {
-    op.a_stride = op.a_stride ? op.a_stride : op.a_transposed ? op.m : op.k;
-    op.b_stride = op.b_stride ? op.b_stride : op.b_transposed ? op.k : op.n;
-    op.c_stride = op.c_stride ? op.c_stride : op.n;
-    if (try_library(device, &op))
+    op = matmul_with_strides(op);
+    op.low_rank.rank = 0;
+    if (matmul_small(device, &op) || try_library(device, &op))
         return;
 
     if (op.residual)

@@ -23,6 +23,20 @@ bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *
 bool cuda_matmul_activation_backward(Device *device, const Matmul *op,
                                      const ActivationBackward *back);
 
+/* The same three for matmuls that take only a few microseconds. */
+bool matmul_small(Device *device, const Matmul *op);
+bool matmul_small_activation(Device *device, const Matmul *op, const Activation *activation);
+bool matmul_small_activation_backward(Device *device, const Matmul *op,
+                                      const ActivationBackward *back);
+
+/* The same op with all three strides given. */
+static inline Matmul matmul_with_strides(Matmul op) {
+    op.a_stride = op.a_stride ? op.a_stride : op.a_transposed ? op.m : op.k;
+    op.b_stride = op.b_stride ? op.b_stride : op.b_transposed ? op.k : op.n;
+    op.c_stride = op.c_stride ? op.c_stride : op.n;
+    return op;
+}
+
 #ifdef __cplusplus
 }
 #endif

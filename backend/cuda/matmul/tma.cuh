@@ -123,3 +123,13 @@ DEVICE_FN void tma_load_3d(void *to, const CUtensorMap &map, int x, int y, int z
 DEVICE_FN void prefetch_to_l2(const void *from, int bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
+
+/* Starts to bring a box as far as L2. */
+DEVICE_FN void tma_prefetch(const CUtensorMap &map, int row, int column) {
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
+                 "r"(column), "r"(row));
+}
+
+DEVICE_FN void prefetch_tensor_map(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}

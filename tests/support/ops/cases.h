@@ -20,6 +20,7 @@ void try_rotary(OpTest *test);
 void try_moves(OpTest *test); /* gather, scatter, convert */
 void try_unfold(OpTest *test);
 void try_losses(OpTest *test);
+void try_cached_attention(OpTest *test);
 void try_top_k(OpTest *test);
 void try_embedding_ops(OpTest *test); /* pool, normalize, pair_loss */
 
@@ -75,6 +76,7 @@ ActivationKind activation_kind_in(const char *options);
     FAMILY_TEST(disentangled_fp16, open, try_disentangled_attention(&test, DTYPE_F16))  \
     FAMILY_TEST(disentangled_bf16, open, try_disentangled_attention(&test, DTYPE_BF16)) \
     FAMILY_TEST(rotary, open, try_rotary(&test))                                        \
+    FAMILY_TEST(cached_attention, open, try_cached_attention(&test))                    \
     FAMILY_TEST(gather_scatter_convert, open, try_moves(&test))                         \
     FAMILY_TEST(unfold, open, try_unfold(&test))                                        \
     FAMILY_TEST(embedding_ops, open, try_embedding_ops(&test))                          \

@@ -184,7 +184,8 @@ static void top_k_case(OpTest *test, Logits shape, int32_t k, const char *option
         TopK op = {.rows = shape.rows, .width = shape.width, .stride = shape.stride, .k = k};
         op.logits = random_logits(test, shape, options);
         op.columns = OUTPUT(test, "columns", DTYPE_F32, shape.rows, k, .holds = HOLDS_INT32);
-        op.log_probs = OUTPUT(test, "log_chances", DTYPE_F32, shape.rows, k, .typical = 1);
+        op.scores = OUTPUT(test, "scores", DTYPE_F32, shape.rows, k, .typical = 1);
+        op.keeps_logits = has(options, "logits");
         op_top_k(test->device, &op);
     }
 }
@@ -193,6 +194,6 @@ void try_top_k(OpTest *test) {
     EACH(shape, VOCABULARIES) {
         top_k_case(test, *shape, 1, "ties");
         top_k_case(test, *shape, (int32_t)min64(shape->width, 8), "high skewed");
-        top_k_case(test, *shape, (int32_t)min64(shape->width, 40), "ties");
+        top_k_case(test, *shape, (int32_t)min64(shape->width, 40), "ties logits");
     }
 }

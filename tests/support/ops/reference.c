@@ -316,7 +316,7 @@ static void top_k(Device *device, const TopK *op) {
         int32_t column = -1;
         for (int64_t at = i * op->k; at < (i + 1) * op->k; at++) {
             op->columns[at] = column = next_best(logits, op->width, column);
-            op->log_probs[at] = (float)(logits[column] - log_total);
+            op->scores[at] = (float)(logits[column] - (op->keeps_logits ? 0 : log_total));
         }
     }
 }
@@ -358,6 +358,7 @@ Device *reference_open(void) {
         .quantize = quantize,
         .attention = reference_attention,
         .attention_backward = reference_attention_backward,
+        .cached_attention = reference_cached_attention,
         .rotary = rotary,
         .gather = gather,
         .scatter = scatter,

@@ -42,6 +42,7 @@ void reference_adapter_expand(Device *device, const AdapterExpand *op);
 void reference_block_diagonal(Device *device, const BlockDiagonal *op);
 void reference_attention(Device *device, const Attention *op);
 void reference_attention_backward(Device *device, const AttentionBackward *op);
+void reference_cached_attention(Device *device, const CachedAttention *op);
 void reference_pool(Device *device, const Pool *op);
 void reference_pool_backward(Device *device, const PoolBackward *op);
 void reference_unfold(Device *device, const Unfold *op);

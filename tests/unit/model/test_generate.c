@@ -184,3 +184,23 @@ TEST(a_rank_with_no_examples_keeps_in_step) {
     CHECK_INT(steps_agreed, 4);
     model_fixture_free(fixture);
 }
+
+/* Each token in turn is the end token, so that some make the first source finish early. */
+TEST(sources_that_leave_the_batch_change_no_output) {
+    ModelFixture *fixture = model_fixture_new((ModelCase){FIXTURE_GATED_T5, NULL}, DTYPE_F32);
+    int lengths_differed = 0;
+    for (int32_t end = 0; end < fixture->model->architecture.vocabulary; end++) {
+        Generator generator = generator_for(fixture, 1 + end % 2);
+        generator.search.end_ids = (TokenList){&end, 1};
+        generator.search.early_stopping = STOP_AT_ONCE;
+        const Outputs together = generate_with(generator, fixture->examples, FIXTURE_EXAMPLES);
+        lengths_differed += together.lengths[0] < together.lengths[FIXTURE_EXAMPLES - 1];
+        for (int e = 0; e < FIXTURE_EXAMPLES; e++) {
+            const Outputs alone = generate_with(generator, &fixture->examples[e], 1);
+            CHECK_INT(together.lengths[e], alone.lengths[0]);
+            CHECK(memcmp(together.ids[e], alone.ids[0], sizeof alone.ids[0]) == 0);
+        }
+    }
+    CHECK(lengths_differed > 0);
+    model_fixture_free(fixture);
+}
