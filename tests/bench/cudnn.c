@@ -1,4 +1,4 @@
-/* Times our attention and cuDNN's. `cudnn NAME` times ours alone, for the shapes that hold NAME.
+/* Times our attention and cuDNN's. `cudnn NAME` takes only the shapes whose names hold NAME.
  *
  * A figure is the least of three rounds of calls queued back to back, so it includes the gaps
  * between kernels. Calls take turns on copies of random operands, so that none is in the cache. */
@@ -151,12 +151,12 @@ static double microseconds(const Bench *b, bool backward) {
     return least;
 }
 
-static void print_line(Bench *benches, Kernel kernels, Shape shape) {
+static void print_line(Bench *benches, Shape shape) {
     const bool suits_cudnn = !cudnn_objection(NULL, shape.type, shape.head_size) && !shape.window &&
                              !shape.bias && !shape.causal;
     printf("%-24s %2d x %4d to %4d, dropout %.1f", shape.name, shape.sequences, shape.shortest,
            shape.longest, shape.dropout);
-    for (Kernel kernel = 0; kernel < (suits_cudnn ? kernels : 1); kernel++) {
+    for (Kernel kernel = 0; kernel < (suits_cudnn ? KERNEL_COUNT : 1); kernel++) {
         lay_out(&benches[kernel], shape);
         const double forward = microseconds(&benches[kernel], false);
         printf("   %5.0f + %5.0f", forward, microseconds(&benches[kernel], true));
@@ -165,10 +165,9 @@ static void print_line(Bench *benches, Kernel kernels, Shape shape) {
 }
 
 int main(int argc, char **argv) {
-    const Kernel kernels = argc > 1 ? 1 : KERNEL_COUNT;
     Error error;
     Bench benches[KERNEL_COUNT] = {0};
-    for (Kernel kernel = 0; kernel < kernels; kernel++) {
+    for (Kernel kernel = 0; kernel < KERNEL_COUNT; kernel++) {
         if (!bench_open(&benches[kernel], kernel, &error)) {
             printf("skipped: %s\n", error.message);
             return EXIT_DONE;
@@ -178,8 +177,8 @@ int main(int argc, char **argv) {
            "cuDNN", "with atomics");
     for (int i = 0; i < COUNT_OF(SHAPES); i++)
         if (argc == 1 || strstr(SHAPES[i].name, argv[1]))
-            print_line(benches, kernels, SHAPES[i]);
-    for (Kernel kernel = 0; kernel < kernels; kernel++)
+            print_line(benches, SHAPES[i]);
+    for (Kernel kernel = 0; kernel < KERNEL_COUNT; kernel++)
         device_close(benches[kernel].device); /* its memory goes with the process */
     return EXIT_DONE;
 }

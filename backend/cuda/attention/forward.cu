@@ -59,7 +59,7 @@ using TuringTilings = Tilings<Tiling<TuringMma, 32, 4, 2, 32, 3>,      //
 using Fp32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>,  //
                             Tiling<Tf32Mma, 64, 4, 2, 32, 2>,  //
                             Tiling<Tf32Mma, 128, 4, 1, 16, 2>, //
-                            Tiling<Fp32Mma, 64, 4, 1, 32, 3>>;
+                            Tiling<Fp32Mma, 64, 4, 2, 32, 2>>;
 
 void attention_forward(Device *device, const Attention *op) {
     const auto launch = [&](auto tiling) {

@@ -10,7 +10,7 @@ struct DkDvShared : Pipeline<S, KeyRows<S>, S::HEAD == SIDE ? 2 : 1, QueryRows<S
 
 template <typename P> DEVICE_FN void dk_dv_tile(Group<P> &group, const Params &op) {
     typedef typename P::S S;
-    const KeyRows<S> &keys = group.await_kept();
+    KeyRows<S> &keys = group.await_kept();
     const uint32_t words[2] = {keys.words[group.warp_row + row_of(0, 0)],
                                keys.words[group.warp_row + row_of(0, 2)]};
     Accumulator<S> dk, dv;
@@ -55,8 +55,10 @@ template <typename P> DEVICE_FN void dk_dv_tile(Group<P> &group, const Params &o
     const Pair &pair = group.item->pair;
     const int first = group.first + group.warp_row, rows = pair.keys - first;
     const int64_t index = kv_index(op.forward, pair, first);
-    dk.store(op.dk, index, op.forward.kv_stride, rows, op.qk_factor);
-    dv.store(op.dv, index, op.forward.kv_stride, rows, op.v_factor);
+    dk.scale(op.qk_factor);
+    dk.store(op.dk, index, op.forward.kv_stride, rows, keys.of[K], group.warp_row);
+    dv.scale(op.v_factor);
+    dv.store(op.dv, index, op.forward.kv_stride, rows, keys.of[V], group.warp_row);
 }
 
 template <typename S> DEVICE_FN void run_block(DkDvShared<S> &shared, const Params &op) {
@@ -66,5 +68,9 @@ template <typename S> DEVICE_FN void run_block(DkDvShared<S> &shared, const Para
 } // namespace hopper
 
 void attention_hopper_dk_dv(Device *device, const Backward *op) {
-    hopper::launch<hopper::DkDvShared>(device, *op);
+    using namespace hopper;
+    if (op->forward.head_size == 64)
+        launch<DkDvShared, 64, 3>(device, *op);
+    else
+        launch<DkDvShared, 128, 2>(device, *op);
 }

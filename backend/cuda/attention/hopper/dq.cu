@@ -8,7 +8,7 @@ namespace hopper {
 template <typename S>
 struct DqShared : Pipeline<S, QueryRows<S, QUERY_TENSORS>, S::HEAD == SIDE ? 2 : 1, KeyRows<S>,
                            S::HEAD == SIDE ? 6 : 4> {
-    float diagonals[S::GROUPS][GROUP_WARPS][16 + SIDE];
+    float diagonals[S::GROUPS][2][GROUP_WARPS][16 + SIDE]; /* for stages in turn */
 };
 
 /* What a lane needs of one of its two queries. */
@@ -17,51 +17,75 @@ struct Query {
     uint32_t word;
 };
 
-/* Returns the group's kept queries. Their deltas and words are also stored, for dk and dv. */
+/* Returns the group's kept queries. Their deltas and words are also stored, for dk and dv.
+ *
+ * The deltas are the diagonal of dout out'. A lane feeds tensor cores the same 16-byte chunks of
+ * both, which only reorders the sum. */
 template <typename P>
-DEVICE_FN const typename P::Kept &prepare_queries(Query (&own)[2], Group<P> &group,
-                                                  const Params &op) {
+DEVICE_FN typename P::Kept &prepare_queries(Query (&own)[2], Group<P> &group, const Params &op) {
+    typedef typename P::S S;
+    constexpr int CHUNKS = S::HEAD / PACK / 4;
     const Attention &f = op.forward;
     const Pair pair = group.item->pair;
-    const int row = group.warp_row + row_of(0, 0);
-    EACH(half, 2) {
-        const int query = group.first + row + 8 * half;
-        own[half].delta = find_delta<typename P::S::Element, PACK>(
-            op, out_index(f, pair, query), P::S::HEAD, query < pair.queries);
+    const int down = row_of(0, 0), across = lane_id() % 4 * PACK, row = group.warp_row + down;
+    uint4 out[2][CHUNKS];
+    EACH(half, 2) EACH(i, CHUNKS) {
+        const int64_t index =
+            out_index(f, pair, min(group.first + row + 8 * half, pair.queries - 1));
+        out[half][i] =
+            __ldcg((const uint4 *)((const uint16_t *)f.out + index + 4 * PACK * i + across));
     }
-    const typename P::Kept &queries = group.await_kept();
+    typename P::Kept &queries = group.await_kept();
+    float dots[2][4] = {};
+    EACH(i, CHUNKS) {
+        const Tile<SIDE, SIDE> &dout = queries.of[DOUT][i / 2];
+        const uint4 upper = load_chunk(dout, group.warp_row, down, i % 2 * 4 * PACK + across);
+        const uint4 lower = load_chunk(dout, group.warp_row + 8, down, i % 2 * 4 * PACK + across);
+        EACH(half, 2) {
+            S::mma(dots[half], {upper.x, lower.x, upper.y, lower.y}, out[half][i].x,
+                   out[half][i].y);
+            S::mma(dots[half], {upper.z, lower.z, upper.w, lower.w}, out[half][i].z,
+                   out[half][i].w);
+        }
+    }
     EACH(half, 2) {
+        const float dot = down % 2 ? dots[half][2 * half + 1] : dots[half][2 * half];
+        const float delta = __shfl_sync(ALL_LANES, dot, 4 * down + down / 2) * (1 - f.dropout.rate);
+        own[half] = {queries.log_sums[row + 8 * half], delta, queries.words[row + 8 * half]};
         const int query = group.first + row + 8 * half;
-        own[half].log_sum = queries.log_sums[row + 8 * half];
-        own[half].word = queries.words[row + 8 * half];
         if (query < pair.queries && lane_id() % 4 == 0) {
-            op.deltas[stat_index(f, pair, query)] = own[half].delta;
+            op.deltas[stat_index(f, pair, query)] = delta;
             op.words[stat_index(f, pair, query)] = own[half].word;
         }
     }
     return queries;
 }
 
-template <typename P> DEVICE_FN float *own_share(const Group<P> &group, const Params &op) {
-    return share_of(op, group.item->pair, group.first / HOPPER_TILE);
-}
-
-template <typename P> DEVICE_FN void clear_share(const Group<P> &group, const Params &op) {
-    float *share = own_share(group, op);
-    for (int i = threadIdx.x % GROUP_THREADS; i < count_distances(op.forward); i += GROUP_THREADS)
-        share[i] = 0;
-}
-
 template <typename P> DEVICE_FN void sync_group(const Group<P> &group) {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + group.number), "n"(GROUP_THREADS) : "memory");
 }
 
-/* Adds the diagonals of the scores' gradient to the tile's share of dbias. No other warpgroup has
- * that share, and barriers put the additions in order: they are atomic only so as not to wait. */
+/* A tile's share of dbias. No other warpgroup has it, and barriers put the additions in order: they
+ * are atomic only so as not to wait for memory. */
+struct Share {
+    float *sums;
+    int row; /* of the bias, for the tile's first query and the sequence's first key */
+};
+
+template <typename P> DEVICE_FN Share clear_share(const Group<P> &group, const Params &op) {
+    const Pair &pair = group.item->pair;
+    float *sums = share_of(op, pair, group.first / HOPPER_TILE);
+    for (int i = threadIdx.x % GROUP_THREADS; i < count_distances(op.forward); i += GROUP_THREADS)
+        sums[i] = 0;
+    sync_group(group); /* the last tile's diagonals have been read */
+    return {sums, bias_row(op.forward, pair, -group.first)};
+}
+
+/* Adds the diagonals of the scores' gradient, one for each thread. */
 template <typename P>
-DEVICE_FN void add_to_share(const Group<P> &group, const Params &op, const Sums (&dscores)[1]) {
-    float(&diagonals)[GROUP_WARPS][16 + SIDE] = group.shared.diagonals[group.number];
-    sync_group(group);
+DEVICE_FN void add_to_share(Share share, const Group<P> &group, const Params &op,
+                            const Sums (&dscores)[1]) {
+    auto &diagonals = group.shared.diagonals[group.number][group.stages % 2];
     sum_diagonals(diagonals[group.warp_row / 16], dscores);
     sync_group(group);
     const int ahead = (int)threadIdx.x % GROUP_THREADS - SIDE;
@@ -70,17 +94,16 @@ DEVICE_FN void add_to_share(const Group<P> &group, const Params &op, const Sums 
         const unsigned at = ahead + 16 * (warp + 1);
         sum += at < 16 + SIDE ? diagonals[warp][at] : 0;
     }
-    const int row = bias_row(op.forward, group.item->pair, group.column - group.first + ahead);
-    if (row >= 0)
-        atomicAdd(own_share(group, op) + row, sum);
+    const int row = share.row + group.column + ahead;
+    if (row >= 0 && row < count_distances(op.forward))
+        atomicAdd(&share.sums[row], sum);
 }
 
 template <typename P> DEVICE_FN void dq_tile(Group<P> &group, const Params &op) {
     typedef typename P::S S;
-    if (op.dbias)
-        clear_share(group, op);
+    const Share share = op.dbias ? clear_share(group, op) : Share{};
     Query own[2];
-    const typename P::Kept &queries = prepare_queries(own, group, op);
+    typename P::Kept &queries = prepare_queries(own, group, op);
 
     Accumulator<S> dq;
     const auto compute = [&](const typename P::Stage &stage) {
@@ -113,14 +136,15 @@ template <typename P> DEVICE_FN void dq_tile(Group<P> &group, const Params &op) 
         dq.start_adding(rounded, stage.rows.of[K]);
         wgmma_commit();
         if (op.dbias)
-            add_to_share(group, op, dscores);
+            add_to_share(share, group, op, dscores);
     };
     group.stream(compute, dq);
 
     const Pair &pair = group.item->pair;
     const int first = group.first + group.warp_row;
+    dq.scale(op.qk_factor);
     dq.store(op.dq, q_index(op.forward, pair, first), op.forward.q_stride, pair.queries - first,
-             op.qk_factor);
+             queries.of[Q], group.warp_row);
 }
 
 template <typename S> DEVICE_FN void run_block(DqShared<S> &shared, const Params &op) {
@@ -130,5 +154,9 @@ template <typename S> DEVICE_FN void run_block(DqShared<S> &shared, const Params
 } // namespace hopper
 
 void attention_hopper_dq(Device *device, const Backward *op) {
-    hopper::launch<hopper::DqShared>(device, *op);
+    using namespace hopper;
+    if (op->forward.head_size == 64)
+        launch<DqShared, 64, 3>(device, *op);
+    else
+        launch<DqShared, 128, 2>(device, *op);
 }

@@ -4,7 +4,7 @@
 namespace hopper {
 
 template <typename S>
-struct ForwardShared : Pipeline<S, QueryRows<S, 1>, 2, KeyRows<S>, S::HEAD == SIDE ? 8 : 4> {};
+struct ForwardShared : Pipeline<S, QueryRows<S, 1>, 2, KeyRows<S>, S::HEAD == SIDE ? 8 : 3> {};
 
 /* The softmax so far of a lane's two queries, in base 2. Four lanes share a query, each with part
  * of its sum. */
@@ -41,7 +41,7 @@ DEVICE_FN void raise_peaks(RunningSoftmax &softmax, Accumulator<S> &out, const S
 
 template <typename P> DEVICE_FN void forward_tile(Group<P> &group, const Params &op) {
     typedef typename P::S S;
-    const typename P::Kept &queries = group.await_kept();
+    typename P::Kept &queries = group.await_kept();
     const uint32_t words[2] = {queries.words[group.warp_row + row_of(0, 0)],
                                queries.words[group.warp_row + row_of(0, 2)]};
 
@@ -90,7 +90,7 @@ template <typename P> DEVICE_FN void forward_tile(Group<P> &group, const Params 
             f.log_sums[stat_index(f, pair, first + row)] =
                 (softmax.peaks[half] + __log2f(sum)) * LN_2;
     }
-    out.store(f.out, out_index(f, pair, first), out_stride(f), rows, 1);
+    out.store(f.out, out_index(f, pair, first), out_stride(f), rows, queries.of[Q], group.warp_row);
 }
 
 template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const Params &op) {
@@ -100,5 +100,9 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const P
 } // namespace hopper
 
 void attention_hopper_forward(Device *device, const Attention *op) {
-    hopper::launch<hopper::ForwardShared>(device, Backward{{*op}});
+    using namespace hopper;
+    if (op->head_size == 64)
+        launch<ForwardShared, 64, 4>(device, Backward{{*op}});
+    else
+        launch<ForwardShared, 128, 3>(device, Backward{{*op}});
 }

@@ -14,6 +14,11 @@ template <typename S> DEVICE_FN void start_scores(Sums &c, const Panels<S> &a, c
     }
 }
 
+/* The 16 bytes at (row + down, across), where `row` is a multiple of 8. */
+DEVICE_FN uint4 load_chunk(const Tile<SIDE, SIDE> &tile, int row, int down, int across) {
+    return *(const uint4 *)__cvta_shared_to_generic(locate(tile, row, 0, down, across));
+}
+
 /* A warp's 16 rows of a result: out, or a gradient. */
 template <typename S> struct Accumulator {
     Sums panels[S::PANELS][1] = {};
@@ -39,11 +44,29 @@ template <typename S> struct Accumulator {
         }
     }
 
+    __device__ __forceinline__ void scale(float factor) {
+        scale_row(0, factor);
+        scale_row(1, factor);
+    }
+
+    /* Writes the first `rows` rows to array[index]. They pass through the warp's own rows of a tile
+     * that is no longer needed, so that each store fills whole cache lines. */
     __device__ __forceinline__ void store(void *array, int64_t index, int64_t stride, int rows,
-                                          float factor) {
+                                          Panels<S> &room, int warp_row) {
         EACH(p, S::PANELS) {
-            store_sums<typename S::Element>(array, index + p * SIDE, stride, rows, panels[p],
-                                            factor);
+            uint32_t rounded[SIDE / 16][1][4];
+            to_fragments<S>(rounded, panels[p]);
+            EACH(k, SIDE / 16) {
+                stmatrix(by_columns(room[p], warp_row, 16 * k), rounded[k][0]);
+            }
+        }
+        __syncwarp();
+        const int down = lane_id() / 8, across = lane_id() % 8 * PACK;
+        uint16_t *to = (uint16_t *)array + index + down * stride + across;
+        EACH(i, 4) EACH(p, S::PANELS) {
+            const uint4 chunk = load_chunk(room[p], warp_row + i / 2 * 8, i % 2 * 4 + down, across);
+            if (4 * i + down < rows)
+                *(uint4 *)(to + 4 * i * stride + p * SIDE) = chunk;
         }
     }
 };
@@ -68,7 +91,8 @@ template <typename P> struct Group {
     P &shared;
     int number;
     int warp_row;                /* the warp's first row in the tile */
-    unsigned kept_count, stages; /* how many have passed */
+    unsigned kept_count, stages; /* how many came before those at hand */
+    int item_row;                /* the warp's first row in the item */
     const Item *item;
     int first;                  /* the first kept row */
     int column;                 /* the first streamed row of the stage at hand */
@@ -78,6 +102,7 @@ template <typename P> struct Group {
     __device__ __forceinline__ void take(const Item &next, int tile) {
         const Band &band = next.band;
         item = &next;
+        item_row = tile * SIDE + warp_row;
         first = uniform(next.first) + tile * SIDE;
         begin = uniform(band.begin(first));
         end = uniform(band.end(first + SIDE));
@@ -85,8 +110,8 @@ template <typename P> struct Group {
         whole_end = uniform(band.end(first + 1));
     }
 
-    __device__ __forceinline__ const typename P::Kept &await_kept() {
-        return shared.kept[number].await_value(kept_count);
+    __device__ __forceinline__ typename P::Kept &await_kept() {
+        return shared.kept.await_value(kept_count);
     }
 
     /* Lets the stages go by that only other warpgroups need. */
@@ -98,7 +123,7 @@ template <typename P> struct Group {
         }
     }
 
-    /* Calls compute(stage) for each stage that the tile meets, and then gives up the tile. The
+    /* Calls compute(stage) for each stage that the tile meets, and waits for the last matmuls. The
      * matmuls that end one call may run on into the next, which calls release_previous once they
      * have finished. */
     template <typename Compute, typename... Results>
@@ -109,7 +134,6 @@ template <typename P> struct Group {
         wgmma_wait();
         (results.fence(), ...);
         release_previous();
-        shared.kept[number].release(kept_count++);
     }
 
     __device__ __forceinline__ void release_previous() {
@@ -121,7 +145,7 @@ template <typename P> struct Group {
     __device__ __forceinline__ void finish_scores(Sums &scores, const Params &op,
                                                   const Stage &stage) {
         if (op.forward.bias) {
-            const float *bias = &stage.bias[P::S::KEPT - 1 - (first - item->first + warp_row)];
+            const float *bias = &stage.bias[P::S::KEPT - 1 - item_row];
             EACH(n, SIDE / 8) EACH(e, 4) {
                 scores[n][e] += bias[column_of(n, e) - row_of(0, e)];
             }
@@ -148,30 +172,32 @@ DEVICE_FN void run_pipeline(P &shared, const Params &op, Compute compute) {
     typedef typename P::S S;
     const int group = warp_id() / GROUP_WARPS, warp = warp_id() % GROUP_WARPS;
     if (threadIdx.x == 0) {
-        shared.items.init(1, S::GROUPS * (GROUP_WARPS + 1));
-        shared.stages.init(LOADING_ARRIVALS, S::GROUPS * GROUP_WARPS);
-        EACH(g, S::GROUPS) {
-            shared.kept[g].init(LOADING_ARRIVALS, GROUP_WARPS);
-        }
+        shared.items.init(1, S::GROUPS * GROUP_THREADS + LOADING_WARPS * WARP);
+        shared.stages.init(LOADING_ARRIVALS, S::GROUPS * GROUP_THREADS);
+        shared.kept.init(LOADING_ARRIVALS, GROUP_THREADS);
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     __syncthreads();
 
     if (group == S::GROUPS) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::LOADING_REGISTERS));
-        if (warp < S::GROUPS)
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::SUPPLYING_REGISTERS));
+        if (warp < LOADING_WARPS)
             load_items(shared, op, warp);
-        else if (warp == S::GROUPS)
+        else
             hand_out_items(shared, op.forward);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::COMPUTING_REGISTERS));
-        Group<P> own = {shared, group, 16 * warp};
-        for_each_item(shared, group, [&](const Item &item, int tile) {
+        Group<P> own = {shared, group, 16 * warp, (unsigned)group};
+        for_each_item(shared, [&](const Item &item, int tiles, unsigned earlier) {
             own.column = uniform(item.begin);
-            if (tile < uniform(item.tiles)) {
-                own.take(item, tile);
+            if (own.kept_count < earlier + tiles) {
+                own.take(item, own.kept_count - earlier);
                 own.skip_to(own.begin);
                 compute(own);
+                /* TMA's next copy must come after the results that went through the tile. */
+                asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+                shared.kept.release(own.kept_count);
+                own.kept_count += S::GROUPS;
             }
             own.skip_to(uniform(item.end));
         });
@@ -198,15 +224,12 @@ static void launch_groups(Device *device, const Backward &op) {
     launch_tiled<Shared, S>(device, min64(most_items, device->gpu.sm_count), params);
 }
 
-/* Launches the kernel with this shared memory for the op's type and head size. */
-template <template <typename> class Shared> static void launch(Device *device, const Backward &op) {
-    const bool fp16 = op.forward.type == DTYPE_F16;
-    if (op.forward.head_size == SIDE)
-        (fp16 ? launch_groups<Shared, Groups<__half, SIDE>>
-              : launch_groups<Shared, Groups<__nv_bfloat16, SIDE>>)(device, op);
+template <template <typename> class Shared, int HEAD, int GROUPS>
+static void launch(Device *device, const Backward &op) {
+    if (op.forward.type == DTYPE_F16)
+        launch_groups<Shared, Groups<__half, HEAD, GROUPS>>(device, op);
     else
-        (fp16 ? launch_groups<Shared, Groups<__half, 2 * SIDE>>
-              : launch_groups<Shared, Groups<__nv_bfloat16, 2 * SIDE>>)(device, op);
+        launch_groups<Shared, Groups<__nv_bfloat16, HEAD, GROUPS>>(device, op);
 }
 
 } // namespace hopper

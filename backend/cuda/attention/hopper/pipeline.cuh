@@ -17,12 +17,14 @@ namespace hopper {
 
 constexpr int GROUP_THREADS = GROUP_WARPS * WARP;
 
-/* In the place of a Tiling. Heads of 128 need more registers, so they have fewer warpgroups. */
-template <typename T, int HEAD_> struct Groups : HopperMma<T> {
-    static constexpr int HEAD = HEAD_, PANELS = HEAD / SIDE, GROUPS = HEAD == SIDE ? 3 : 2;
+constexpr int LOADING_WARPS = GROUP_WARPS - 1;
+
+/* In the place of a Tiling. A kernel takes as many computing warpgroups as its registers allow. */
+template <typename T, int HEAD_, int GROUPS_> struct Groups : HopperMma<T> {
+    static constexpr int HEAD = HEAD_, PANELS = HEAD / SIDE, GROUPS = GROUPS_;
     static constexpr int KEPT = GROUPS * SIDE, THREADS = (GROUPS + 1) * GROUP_THREADS, BLOCKS = 1;
-    static constexpr int COMPUTING_REGISTERS = GROUPS == 3 ? 160 : 224;
-    static constexpr int LOADING_REGISTERS = GROUPS == 3 ? 32 : 56;
+    static constexpr int COMPUTING_REGISTERS = GROUPS == 4 ? 112 : GROUPS == 3 ? 160 : 232;
+    static constexpr int SUPPLYING_REGISTERS = 32;
 };
 
 /* The tensors that have a row for each query, and those that have one for each key. */
@@ -61,10 +63,10 @@ template <typename Value, int SLOTS> struct SharedRing {
     Value slots[SLOTS];
     Barrier full[SLOTS], empty[SLOTS];
 
-    __device__ void init(int arrivals_to_fill, int reading_warps) {
+    __device__ void init(int writers, int readers) {
         EACH(i, SLOTS) {
-            full[i].init(arrivals_to_fill);
-            empty[i].init(reading_warps);
+            full[i].init(writers);
+            empty[i].init(readers);
         }
     }
 
@@ -78,16 +80,14 @@ template <typename Value, int SLOTS> struct SharedRing {
         return full[count % SLOTS];
     }
 
-    __device__ const Value &await_value(unsigned count) {
+    __device__ Value &await_value(unsigned count) {
         full[count % SLOTS].await(count / SLOTS);
         return slots[count % SLOTS];
     }
 
-    /* By a whole warp. */
+    /* By every thread that waited for the value. */
     __device__ void release(unsigned count) {
-        __syncwarp();
-        if (lane_id() == 0)
-            empty[count % SLOTS].arrive();
+        empty[count % SLOTS].arrive();
     }
 };
 
@@ -114,12 +114,13 @@ struct Item {
     int begin, end; /* of the streamed rows */
 };
 
-/* A block's shared memory. */
-template <typename S_, typename Kept_, int KEPT_SLOTS, typename Streamed, int STAGES>
+/* A block's shared memory. Each warpgroup has room for `KEPT_TILES`. */
+template <typename S_, typename Kept_, int KEPT_TILES, typename Streamed, int STAGES>
 struct Pipeline {
     typedef S_ S;
     typedef Kept_ Kept;
-    static_assert(STAGES >= S::GROUPS, "no loading warp may get two laps ahead of another");
+    static constexpr int KEPT_SLOTS = KEPT_TILES * S::GROUPS;
+    static_assert(STAGES >= LOADING_WARPS, "no loading warp may get two laps ahead of another");
 
     struct Stage {
         Streamed rows;
@@ -127,7 +128,7 @@ struct Pipeline {
     };
 
     SharedRing<Stage, STAGES> stages;
-    SharedRing<Kept, KEPT_SLOTS> kept[S::GROUPS];
+    SharedRing<Kept, KEPT_SLOTS> kept;
     SharedRing<Item, 3> items;
 };
 
@@ -136,19 +137,18 @@ DEVICE_FN int uniform(int x) {
     return __shfl_sync(ALL_LANES, x, 0);
 }
 
-/* Calls visit(item, tile) for each of the block's items. `tile` is the one that falls to `group`,
- * and may be past the item's last. The tiles go round the warpgroups from item to item, which keeps
- * them all busy on short sequences. */
-template <typename P, typename Visit>
-DEVICE_FN void for_each_item(P &shared, int group, Visit visit) {
-    for (unsigned count = 0, tile = group;; count++) {
+/* Calls visit(item, tiles, earlier) for each of the block's items, with the count of its kept tiles
+ * and of those that came before. The tiles go round the warpgroups in that order, which keeps them
+ * all busy on short sequences. */
+template <typename P, typename Visit> DEVICE_FN void for_each_item(P &shared, Visit visit) {
+    for (unsigned count = 0, earlier = 0;; count++) {
         const Item &item = shared.items.await_value(count);
         const int tiles = uniform(item.tiles);
         if (tiles == 0)
             return;
-        visit(item, (int)tile);
+        visit(item, tiles, earlier);
         shared.items.release(count);
-        tile = (tile + P::S::GROUPS - tiles) % P::S::GROUPS;
+        earlier += tiles;
     }
 }
 

@@ -49,7 +49,7 @@ DEVICE_FN void load_rows(QueryRows<S, TENSORS> &to, const Params &op, const Pair
     float log_sums[2], deltas[2];
     EACH(i, 2) {
         const int own = query + i * WARP + lane_id(), real = min(own, pair.queries - 1);
-        if (BACKWARD && ROLE == KEPT_ROWS) { /* for find_delta */
+        if (BACKWARD && ROLE == KEPT_ROWS) { /* for the deltas */
             EACH(p, S::PANELS) {
                 prefetch_line((const uint16_t *)f.out + out_index(f, pair, real) + p * SIDE);
             }
@@ -94,23 +94,28 @@ DEVICE_FN void load_bias(typename P::Stage &stage, const Params &op, const Item 
 /* TMA's lane arrives once for the tiles, and then every lane for what it has stored. */
 enum { LOADING_ARRIVALS = 1 + WARP };
 
-/* A loading warp fills one warpgroup's kept tiles, and takes turns with the others at the stages,
- * because it has to wait for the values that come with each. */
-template <typename P> DEVICE_FN void load_items(P &shared, const Params &op, int group) {
-    asm volatile(
-        "prefetch.tensormap [%0];" ::"l"(&op.query_maps[group % (op.dout ? QUERY_TENSORS : 1)]));
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&op.key_maps[group % KEY_TENSORS]));
-    unsigned kept = 0, stages = 0;
-    for_each_item(shared, group, [&](const Item &item, int tile) {
-        if (tile < uniform(item.tiles)) {
-            auto &ring = shared.kept[group];
-            load_rows<KEPT_ROWS>(ring.await_room(kept), op, item.pair, item.first + tile * SIDE,
-                                 ring.filled(kept));
-            ring.filled(kept++).arrive();
+DEVICE_FN void prefetch_map(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+/* The loading warps take turns, because each has to wait for the values that come with its rows. */
+template <typename P> DEVICE_FN void load_items(P &shared, const Params &op, unsigned warp) {
+    prefetch_map(op.query_maps[op.dout ? warp % QUERY_TENSORS : Q]);
+    prefetch_map(op.key_maps[warp % KEY_TENSORS]);
+    unsigned stages = 0;
+    for_each_item(shared, [&](const Item &item, int tiles, unsigned earlier) {
+#pragma unroll 1
+        for (int tile = 0; tile < tiles; tile++) {
+            const unsigned count = earlier + tile;
+            if (count % P::KEPT_SLOTS % LOADING_WARPS != warp)
+                continue;
+            load_rows<KEPT_ROWS>(shared.kept.await_room(count), op, item.pair,
+                                 item.first + tile * SIDE, shared.kept.filled(count));
+            shared.kept.filled(count).arrive();
         }
         for (int row = uniform(item.begin), end = uniform(item.end); row < end; row += SIDE) {
             const unsigned count = stages++;
-            if (count % P::S::GROUPS != group)
+            if (count % LOADING_WARPS != warp)
                 continue;
             typename P::Stage &stage = shared.stages.await_room(count);
             load_rows<STREAMED_ROWS>(stage.rows, op, item.pair, row, shared.stages.filled(count));
