@@ -3,15 +3,6 @@
 #include "backend/cudnn.h"
 #include "base/log.h"
 
-enum { LONG_SEQUENCE = 2048 };
-
-/* The one case where cuDNN won clearly, given long sequences: see docs/performance.md. */
-static bool cudnn_may_be_faster(const Config *config, const Plan *plan) {
-    const Architecture *architecture = &plan->model->architecture;
-    return !config->deterministic && architecture->traits.positions != POSITIONS_RELATIVE_BIAS &&
-           architecture->dropout.attention == 0 && plan->longest.source >= LONG_SEQUENCE;
-}
-
 /* Why cuDNN cannot run this model there, or NULL if it can. */
 static const char *objection_to_cudnn(const Model *model, DeviceKind kind, const GpuInfo *gpu) {
     if (kind != DEVICE_CUDA)
@@ -24,8 +15,13 @@ static const char *objection_to_cudnn(const Model *model, DeviceKind kind, const
     return cudnn_objection(gpu, model->type, model->architecture.head_size);
 }
 
-static bool use_as_asked(const Config *config, const Model *model, const char *objection,
-                         Device *device) {
+bool attention_use_cudnn(const Config *config, const Model *model, DeviceKind kind,
+                         const GpuInfo *gpu, Device *device) {
+    /* `auto` takes our kernels, which were faster wherever both were timed: see
+     * docs/performance.md. */
+    if (config->attention != ATTENTION_CUDNN)
+        return false;
+    const char *objection = objection_to_cudnn(model, kind, gpu);
     Error error;
     if (!objection && device && !cudnn_attach(device, config->deterministic, &error))
         objection = error.message;
@@ -34,31 +30,6 @@ static bool use_as_asked(const Config *config, const Model *model, const char *o
     else if (model->architecture.traits.positions == POSITIONS_RELATIVE_BIAS)
         log_note("attention cudnn applies to cross-attention alone: the rest has a relative bias");
     return !objection;
-}
-
-static bool use_for_long_data(const Config *config, const Dataset *train, Device *device) {
-    if (!train) {
-        log_note("attention auto may take cuDNN if the training sequences average %s tokens or "
-                 "more; set attention to cudnn to plan for that",
-                 format_count(LONG_SEQUENCE).text);
-        return false;
-    }
-    const DatasetInfo *info = dataset_info(train);
-    Error error;
-    if (info->tokens < LONG_SEQUENCE * info->count ||
-        (device && !cudnn_attach(device, config->deterministic, &error)))
-        return false;
-    log_note("attention auto chose cuDNN, for sequences this long");
-    return true;
-}
-
-bool attention_use_cudnn(const Config *config, const Plan *plan, const Dataset *train,
-                         DeviceKind kind, const GpuInfo *gpu, Device *device) {
-    const char *objection = objection_to_cudnn(plan->model, kind, gpu);
-    if (config->attention == ATTENTION_CUDNN)
-        return use_as_asked(config, plan->model, objection, device);
-    return config->attention == ATTENTION_AUTO && !objection && plan_trains(plan) &&
-           cudnn_may_be_faster(config, plan) && use_for_long_data(config, train, device);
 }
 
 static int64_t pass_bytes(const Model *model, int32_t sequences, Lengths longest, CudnnPass pass) {

@@ -206,27 +206,3 @@ TEST(memory_settings_keep_the_bits) {
                                             "--zero_optimization.offload_param.device cpu",
                                             native)));
 }
-
-/* What a step prints whose one sequence has `length` tokens, where 2,048 are allowed. */
-static const char *notes_for_length(int length) {
-    const char *model =
-        test_write("long.json", "{\"model_type\": \"bert\", \"vocab_size\": 100, "
-                                "\"hidden_size\": 64, \"num_attention_heads\": 1, "
-                                "\"num_hidden_layers\": 1, \"max_position_embeddings\": 2048}");
-    FILE *file = fopen("long.jsonl", "we");
-    CHECK(file && fputs("{\"start\": 1, \"end\": 2, \"input_ids\": [5", file) >= 0);
-    for (int i = 1; i < length; i++)
-        CHECK(fprintf(file, ", %d", i % 100) > 0);
-    CHECK(fputs("]}\n", file) >= 0 && fclose(file) == 0);
-    return program_ok("--config_name %s --task qa --train_file long.jsonl --device cuda --bf16 "
-                      "--dropout 0 --max_seq_length 2048 --deterministic false --max_steps 1 "
-                      "--output_dir out-%d",
-                      model, length)
-        .err;
-}
-
-TEST(auto_takes_it_only_for_long_sequences) {
-    require_cudnn();
-    CHECK_HOLDS(notes_for_length(2048), "chose cuDNN");
-    CHECK_HOLDS(notes_for_length(100), "no effect: deterministic");
-}

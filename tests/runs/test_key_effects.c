@@ -204,8 +204,8 @@ static const struct {
     {"dataloader_drop_last", USED_IN_PLAN},        /* changes the time predicted for a GPU */
     {"base_model_name_or_path", ~0U},              /* needs an adapter: tuning/test_lora.c */
     {"disable_tqdm", ~0U},                         /* needs a terminal */
-    {"dropout", USED_IN_PLAN},      /* decides on cuDNN's attention, which needs a GPU */
-    {"lora_dropout", USED_IN_PLAN}, /* changes the time predicted for a GPU */
+    {"dropout", USED_IN_PLAN},                     /* changes the time predicted for a GPU */
+    {"lora_dropout", USED_IN_PLAN},                /* changes the time predicted for a GPU */
 };
 
 typedef struct {

@@ -119,25 +119,14 @@ TEST(fp8_is_refused_where_it_cannot_work) {
     }
 }
 
-/* Without the data, a plan cannot know whether the sequences are long enough. */
-TEST(a_plan_says_where_auto_attention_may_take_cudnn) {
+TEST(auto_attention_needs_no_cudnn_even_for_long_sequences) {
     const char *model = test_write("long.json", "{\"model_type\": \"bert\", "
                                                 "\"max_position_embeddings\": 4096}");
-    const char *others[] = {"",
-                            "--deterministic",
-                            "--dropout 0.1",
-                            "--max_seq_length 512",
-                            "--attention native",
-                            "--card RTX4090"};
-    for (int i = 0; i < COUNT_OF(others); i++) {
-        const char *notes = program_ok("plan --config_name %s --device cuda --bf16 --dropout 0 "
-                                       "--max_seq_length 2048 --deterministic false %s",
-                                       model, others[i])
-                                .err;
-        CHECK(!strstr(notes, "chose cuDNN"));
-        CHECK_INT(strstr(notes, "may take cuDNN") != NULL, i == 0);
-        CHECK_INT(strstr(notes, "no effect: deterministic") != NULL, i != 1);
-    }
+    const char *plan = test_format("plan --config_name %s --device cuda --bf16 --dropout 0 "
+                                   "--max_seq_length 2048 --deterministic false",
+                                   model);
+    CHECK_HOLDS(program_ok("%s", plan).err, "no effect: deterministic");
+    CHECK(!strstr(program_ok("%s --attention cudnn", plan).err, "no effect: deterministic"));
 }
 
 TEST(an_overflow_skips_the_step_and_lowers_the_scale) {

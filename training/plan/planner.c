@@ -119,8 +119,7 @@ bool planner_open(Planner *planner, const PlanRequest *request, Error *error) {
     if (request->gpu && (!gpu_check_type(request->gpu, model->type, error) ||
                          (model->fp8 && !gpu_check_type(request->gpu, DTYPE_E4M3, error))))
         return false;
-    planner->asked.cudnn = attention_use_cudnn(config, &planner->asked, request->train,
-                                               request->kind, request->gpu, device);
+    planner->asked.cudnn = attention_use_cudnn(config, model, request->kind, request->gpu, device);
     planner->asked.deterministic = config->deterministic;
     planner->kind = request->kind;
     planner->hardware =
