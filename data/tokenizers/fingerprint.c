@@ -82,6 +82,8 @@ void tokenizer_set_fingerprints(Tokenizer *tokenizer) {
     vocabulary->cache_key = vocabulary->fingerprint = fingerprint_of(tokenizer);
     if (vocabulary->second_type != tokenizer->template_second_type)
         mix_text(&vocabulary->cache_key, "no token types");
+    if (tokenizer->unigram.strips_first) /* older token files lack it */
+        mix_text(&vocabulary->cache_key, "strips first");
     if (vocabulary->truncates_left)
         mix_text(&vocabulary->cache_key, "truncates on the left");
 }

@@ -135,6 +135,7 @@ struct Tokenizer {
         Charmap charmap;
         UnigramSteps steps;
         SpaceRules spaces;
+        bool strips_first; /* those rules' stripping comes before the character map */
     } unigram;
     struct {
         int32_t byte_ids[256]; /* -1 for a byte that has no piece */

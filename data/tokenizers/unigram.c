@@ -32,16 +32,22 @@ bool unigram_add_piece(Tokenizer *tokenizer, Slice text, double score, Error *er
     return pieces_set(&tokenizer->pieces, id, text, error);
 }
 
-/* Applies the normalizers Strip and Replace, which shortens runs of spaces, to the encoder's text.
+/* Narrows a part of a text, as the normalizer Strip does. */
+static void strip(const SpaceRules *rules, const char *text, size_t *begin, size_t *end) {
+    for (size_t at = *begin; rules->strip_left && *begin < *end; *begin = at)
+        if (!unicode_is_space(utf8_next(text, &at)))
+            break;
+    for (size_t at = *end; rules->strip_right && *begin < *end; *end = at)
+        if (!unicode_is_space(utf8_previous(text, &at)))
+            break;
+}
+
+/* Applies Strip if it `strips`, and Replace, which shortens runs of spaces, to the encoder's text.
  */
-static void remove_extra_spaces(const SpaceRules *rules, TextEncoder *encoder) {
+static void remove_extra_spaces(const SpaceRules *rules, bool strips, TextEncoder *encoder) {
     size_t begin = ENCODER_MARGIN, end = encoder->length;
-    for (size_t at = begin; rules->strip_left && begin < end; begin = at)
-        if (!unicode_is_space(utf8_next(encoder->text, &at)))
-            break;
-    for (size_t at = end; rules->strip_right && begin < end; end = at)
-        if (!unicode_is_space(utf8_previous(encoder->text, &at)))
-            break;
+    if (strips)
+        strip(rules, encoder->text, &begin, &end);
     encoder->length = ENCODER_MARGIN;
     for (size_t at = begin; at < end; at++) {
         if (rules->collapse && at + 1 < end && memcmp(encoder->text + at, "  ", 2) == 0)
@@ -84,6 +90,8 @@ static void squeeze_spaces(TextEncoder *encoder) {
 static void normalize(const Tokenizer *tokenizer, TextEncoder *encoder, size_t begin, size_t end) {
     const SpaceRules *rules = &tokenizer->unigram.spaces;
     const UnigramSteps *steps = &tokenizer->unigram.steps;
+    if (tokenizer->unigram.strips_first)
+        strip(rules, encoder->source, &begin, &end);
     if (steps->lowercase)
         copy_in_lowercase(encoder, begin, end);
     else
@@ -93,7 +101,7 @@ static void normalize(const Tokenizer *tokenizer, TextEncoder *encoder, size_t b
     if (steps->nfc)
         nfc_apply(encoder);
     if (rules->keep)
-        remove_extra_spaces(rules, encoder);
+        remove_extra_spaces(rules, !tokenizer->unigram.strips_first, encoder);
 }
 
 static void consider_piece(Lattice *lattice, size_t begin, size_t end, int32_t id, double score) {

@@ -116,7 +116,7 @@ def test_tokenizer_with_added_tokens(tmp_path):
 
 
 def test_tokenizer_json_of_transformers_4(tmp_path):
-    """Its class now ignores the character map that such a file holds."""
+    """Its class now ignores the character map that such a file holds. A generic class applies it."""
     source = tmp_path / "source"
     write_published_layout(tmp_path / "published").save_pretrained(source)
     t5 = json.loads((folder_of(T5) / "tokenizer.json").read_bytes())
@@ -126,6 +126,13 @@ def test_tokenizer_json_of_transformers_4(tmp_path):
     pipeline["normalizer"]["normalizers"] = [strip, t5["normalizer"], collapse]
     (source / "tokenizer.json").write_text(json.dumps(pipeline))
     compare_with_saved(source, hf.AutoTokenizer.from_pretrained(source), TEXTS, tmp_path / "saved")
+
+    config = json.loads((source / "tokenizer_config.json").read_bytes())
+    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (source / "tokenizer_config.json").write_text(json.dumps(config))
+    texts, saved = [*TEXTS, "a \u200b", "\u200b"], tmp_path / "generic"
+    vocabulary = compare(source, hf.AutoTokenizer.from_pretrained(source), texts, saved)
+    assert compare(saved, hf.AutoTokenizer.from_pretrained(saved), texts) == vocabulary
 
 
 def test_a_generic_class_runs_debertas_pipeline(tmp_path):

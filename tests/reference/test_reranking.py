@@ -50,7 +50,7 @@ def as_pairs(queries):
         ("camembert", "whole", "pairs"),
         ("mpnet", "whole", "lists"),
         ("modernbert", "micro-batches", "pairs"),
-        ("deberta-v2", "micro-batches", "pairs"),
+        ("deberta-v3", "micro-batches", "pairs"),
     ],
 )
 def test_reranker_trains_as_pytorch_does(family, split, form, train, measured, tmp_path):

@@ -133,7 +133,8 @@ static void put_unigram_normalizer(JsonWriter *out, const Tokenizer *tokenizer) 
     }
     begin_part(out, "normalizer", "Sequence");
     json_begin_array(out, "normalizers");
-    put_precompiled(out, NULL, &tokenizer->unigram.charmap);
+    if (!tokenizer->unigram.strips_first)
+        put_precompiled(out, NULL, &tokenizer->unigram.charmap);
     if (tokenizer->unigram.steps.lowercase)
         put_empty_part(out, NULL, "Lowercase");
     if (tokenizer->unigram.steps.squeeze)
@@ -144,6 +145,8 @@ static void put_unigram_normalizer(JsonWriter *out, const Tokenizer *tokenizer) 
     json_put_bool(out, "strip_left", spaces->strip_left);
     json_put_bool(out, "strip_right", spaces->strip_right);
     json_end(out);
+    if (tokenizer->unigram.strips_first)
+        put_precompiled(out, NULL, &tokenizer->unigram.charmap);
     if (spaces->collapse)
         put_replace_by_space(out, " {2,}");
     json_end(out);

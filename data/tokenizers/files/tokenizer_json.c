@@ -12,6 +12,7 @@ typedef struct {
     bool splits_words;    /* the pre-tokenizer that the algorithm relies on was there */
     bool states_trimming; /* a post-processor that can trim offsets was there */
     SpaceRules spaces;    /* as the file has them */
+    bool strips_last;     /* a Strip came after the character map */
 } Reader;
 
 typedef bool ComponentFn(Reader *reader, const Json *part);
@@ -197,6 +198,7 @@ static bool read_replace(Reader *reader, const Json *part) {
 }
 
 static bool read_strip(Reader *reader, const Json *part) {
+    reader->strips_last = reader->tokenizer->unigram.charmap.size > 0;
     return json_file_bool(&reader->file, part, "strip_left", &reader->spaces.strip_left) &&
            json_file_bool(&reader->file, part, "strip_right", &reader->spaces.strip_right);
 }
@@ -389,6 +391,8 @@ static void drop_class_defaults(Reader *reader) {
     if (tokenizer->family->algorithm == &UNIGRAM)
         tokenizer->unigram.spaces =
             spaces.keep ? spaces : (SpaceRules){.prefix_only_first = spaces.prefix_only_first};
+    tokenizer->unigram.strips_first = spaces.keep && (spaces.strip_left || spaces.strip_right) &&
+                                      tokenizer->unigram.charmap.size > 0 && !reader->strips_last;
     tokenizer->options.trim_offsets &= reader->states_trimming;
     if (!reader->loader->has_template)
         tokenizer->vocabulary.second_type = 1;
