@@ -116,7 +116,7 @@ def test_tokenizer_with_added_tokens(tmp_path):
 
 
 def test_tokenizer_json_of_transformers_4(tmp_path):
-    """Its class now ignores the character map that such a file holds. A generic class applies it."""
+    """Its class now ignores the character map in such a file. A generic class applies it."""
     source = tmp_path / "source"
     write_published_layout(tmp_path / "published").save_pretrained(source)
     t5 = json.loads((folder_of(T5) / "tokenizer.json").read_bytes())
