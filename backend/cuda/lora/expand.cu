@@ -119,7 +119,8 @@ template <typename T, int N> static void launch_expand(Device *device, const Ada
 void cuda_adapter_expand(Device *device, const AdapterExpand *op) {
     const Adapters &adapters = op->adapters;
     ASSERT(!adapters.transposed);
-    bool packed = adapters.width % PACK == 0 && all_pack_aligned(op->thin, op->wide);
+    bool packed = has_mma(device, adapters.type) && adapters.width % PACK == 0 &&
+                  all_pack_aligned(op->thin, op->wide);
     for (int i = 0; i < adapters.count; i++)
         packed &= pack_aligned(adapters.weights[i]);
     if (has_elements(op->rows, adapters.width))

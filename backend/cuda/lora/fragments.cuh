@@ -34,3 +34,8 @@ DEVICE_FN uint32_t transposed(uint32_t matrix) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
     return matrix;
 }
+
+/* Code for Turing has no mma for bf16, and a build for Turing alone meets it on a newer GPU. */
+static inline bool has_mma(const Device *device, DType type) {
+    return type != DTYPE_BF16 || device->gpu.code_capability >= SM_AMPERE;
+}

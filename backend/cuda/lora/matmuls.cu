@@ -394,7 +394,7 @@ template <typename T> static PartsKernel *mma_kernel_for(const AdapterMatmuls &o
 
 template <typename T> static void launch(Device *device, const AdapterMatmuls &op) {
     const Adapters &adapters = op.adapters;
-    const bool uses_mma = suits_tensor_cores(op);
+    const bool uses_mma = has_mma(device, adapters.type) && suits_tensor_cores(op);
     PartsKernel *kernel = adapter_plain_kernel<T>;
     if constexpr (sizeof(T) == 2)
         kernel = uses_mma ? mma_kernel_for<T>(op) : kernel;
