@@ -150,8 +150,11 @@ static bool fetch_wanted(NamedDataset *dataset, Config *config, const bool wante
     const char *names[SPLIT_COUNT];
     for (Split split = 0; split < SPLIT_COUNT; split++)
         names[split] = wanted[split] ? choose_split(dataset, config, split) : NULL;
-    if (!config->do_train && names[SPLIT_VALIDATION])
+    if (!config->do_train && names[SPLIT_TRAIN] && names[SPLIT_VALIDATION]) {
         names[SPLIT_TRAIN] = NULL; /* It was wanted only to hold out a share of it. */
+        config_note_no_effect(config, &config->split_names[SPLIT_TRAIN],
+                              "the data set has a validation split");
+    }
     apply_settings(named_dataset_config(dataset)->settings, config);
     /* The training split is the largest, so a mistake in the others should show before it comes. */
     for (int split = SPLIT_COUNT - 1; split >= 0; split--) {

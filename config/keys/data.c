@@ -21,6 +21,10 @@ static const char *reads_train_file(const Config *config) {
     return config->do_eval && !config->data.files[SPLIT_VALIDATION] ? NULL : trains(config);
 }
 
+static const char *reads_train_split(const Config *config) {
+    return config->data.validation_split_percentage > 0 ? reads_train_file(config) : trains(config);
+}
+
 static const char *lacks_validation_file(const Config *config) {
     return unless(!config->data.files[SPLIT_VALIDATION], "validation_file is given");
 }
@@ -55,7 +59,7 @@ const ConfigKey data_keys[] = {
         "its branch, tag or commit (main)", THROUGH("the file"), WHEN(names_dataset)),
     SET("train_split_name", split_names[SPLIT_TRAIN], TOKENS, ALL,
         "its split to train on, or several with + between (train)", THROUGH("the file"),
-        WHEN(names_dataset, reads_train_file)),
+        WHEN(names_dataset, reads_train_split)),
     SET("validation_split_name", split_names[SPLIT_VALIDATION], TOKENS, RUN | PLAN | TOKENIZE,
         "its split to evaluate on (validation)", THROUGH("the file"),
         WHEN(names_dataset, evaluates)),
