@@ -26,6 +26,7 @@
 #define QA "--task qa --train_file qa.jsonl --validation_file qa.jsonl --doc_stride 2"
 #define TAGS "--task ner --train_file tags.conll --validation_file tags.conll"
 #define PAIRS "--task embedding --text_column_names text,other --label_column number"
+#define DATA_SET "--dataset_name set --train_file null --validation_file null"
 #define T5 "--config_name t5 --max_target_length 4 "
 #define SEQ2SEQ T5 "--task seq2seq --train_file pairs.jsonl --validation_file pairs.jsonl"
 #define GENERATING SEQ2SEQ LARGE_EVAL " --learning_rate 0"
@@ -54,6 +55,10 @@ static const Probe PROBES[] = {
     {"prompts", "who", PAIRS " --json"},
     {"batch_sampler", "no_duplicates", PAIRS},
     {"dataset_name", "squad", ""},
+    {"dataset_config_name", "small", DATA_SET},
+    {"train_split_name", "more", DATA_SET},
+    {"validation_split_name", "few", DATA_SET " --dataset_config_name small" LARGE_EVAL},
+    {"test_split_name", "few", DATA_SET " --dataset_config_name small --do_predict" LARGE_EVAL},
     {"do_train", "true", "--do_eval"},
     {"do_eval", "true", "--do_eval null --do_train" LARGE_EVAL},
     {"do_predict", NULL, "--test_file rows.csv"},
@@ -256,9 +261,20 @@ static void write_inputs(void) {
         if (i == 2) {
             test_write("few.csv", rows);
             test_write("folder/rows.csv", rows);
+            test_write("set/few.csv", rows);
         }
     }
     test_write("rows.csv", rows);
+    test_write("set/rows.csv", rows);
+    test_write("set/more.csv", test_format("%swho,who,c,1\n", rows));
+    test_write("set/README.md", "---\nconfigs:\n"
+                                "- config_name: default\n  data_files:\n"
+                                "  - {split: train, path: rows.csv}\n"
+                                "  - {split: validation, path: rows.csv}\n"
+                                "  - {split: more, path: more.csv}\n"
+                                "- config_name: small\n  data_files:\n"
+                                "  - {split: train, path: few.csv}\n"
+                                "  - {split: few, path: few.csv}\n---\n");
     test_write("generation.json", "{\"num_beams\": 9}");
     test_write("folder/questions.jsonl", qa);
     test_write("bare.csv", "the cat,a\nthe dog,b\nwho,a\n");
@@ -422,7 +438,7 @@ static bool is_unseen(const Command *command, const char *name) {
  * effect needs a GPU, several ranks or the hub. */
 static bool is_only_noted(const char *name) {
     return strstr(" attention deterministic tf32 local_rank rendezvous_port rank_timeout "
-                  "model_revision cache_dir ",
+                  "model_revision dataset_revision cache_dir ",
                   test_format(" %s ", name));
 }
 

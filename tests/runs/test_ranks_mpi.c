@@ -52,7 +52,11 @@ TEST(sums_and_gathers_in_each_type) {
     Launch launch;
     CHECK_OK(launch_read(&launch, &test_error));
     if (launch.count == 1) {
-        const Outcome outcome = command_ok(command_start("ranks", 120, "%s $SELF", mpirun(RANKS)));
+        char *self = realpath("/proc/self/exe", NULL);
+        CHECK(self);
+        const Outcome outcome =
+            command_ok(command_start("ranks", 120, "%s '%s'", mpirun(RANKS), self));
+        free(self);
         CHECK_INT(count_of(outcome.out, "1 passed"), RANKS);
         return;
     }
