@@ -54,7 +54,8 @@ def t5(heads: int, head_size: int, inner: int) -> Settings:
     }
 
 
-FP16 = {"fp16": {"enabled": True, "initial_scale_power": 7}}
+# The loss scale must not grow in a row of many steps, or one of them would overflow and be skipped.
+FP16 = {"fp16": {"enabled": True, "initial_scale_power": 7, "loss_scale_window": 10**6}}
 # At a lower scale many 8-bit gradients would be zero, and the GPU runs faster on zeros.
 FP8 = {"fp16": {"enabled": True, "initial_scale_power": 12}, "fp8": True}
 BF16 = {"bf16": True}
