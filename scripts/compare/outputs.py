@@ -15,6 +15,7 @@ from typing import Any
 VOLATILE = re.compile(
     r"(runtime|per_second|step_ms|/seconds|share_of_peak)$|/mean_ms/|/elapsed_time_ms_\w+$"
     r"|state\.json/(crc32|files/log\.jsonl/\w+)$"  # The log holds times.
+    r"|\.ballast-written\.json/run_config\.json$"  # The checksum of a file with absolute paths.
     r"|^out/sweep\.png$|(sweep\.csv|sweep\.stdout)/.*/steps$"
 )
 
