@@ -62,6 +62,8 @@ bool json_to_double(const Json *value, double *out); /* false unless a number */
 bool json_to_int(const Json *value, int64_t *out);   /* false unless whole, as 2e8 and 1.0 are */
 const char *json_type_name(const Json *value);       /* for messages: "a string", "nothing" */
 
-#define JSON_EACH(item, parent)                                                     \
-    for (const Json *item = (parent)->items, *item##_end = item + (parent)->length; \
+/* The items of an empty array or object may be NULL, to which C does not allow adding even 0. */
+#define JSON_EACH(item, parent)                                                      \
+    for (const Json *item = (parent)->items,                                         \
+                    *item##_end = (parent)->length ? item + (parent)->length : item; \
          item != item##_end; item++)

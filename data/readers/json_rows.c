@@ -119,7 +119,7 @@ static Json *load_document(DataFile *file, Error *error) {
 
 /* Adds the current line as a row that says what is wrong with it. */
 static void add_bad_row(JsonRows *reader, const Error *error) {
-    static const Json NO_FIELDS = {.type = JSON_OBJECT, .items = &NO_FIELDS};
+    static const Json NO_FIELDS = {.type = JSON_OBJECT};
     char *fault = xstrdup(error->message);
     arrput(reader->blocks, fault);
     arrput(reader->rows,
