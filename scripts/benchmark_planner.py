@@ -45,7 +45,8 @@ CASES: list[tuple[str, Settings, int, list[float]]] = [
 def compare(row: Row, options: argparse.Namespace, folder: Path) -> Settings:
     config = write_config(row, options, folder)
     steps = WARM_UP + TIMED + 1  # The last step's time lacks its update.
-    write_random_tokens(folder / "tokens.jsonl", steps * row.batch, row.model["model_type"] == "t5")
+    with_targets = row.model["model_type"] == "t5"
+    write_random_tokens(folder / "tokens.jsonl", steps * row.batch, 384, with_targets)
     sweep = json.loads(train(options, "sweep", config, "--batch_sizes", row.batch, "--json"))
     train(options, config, "--max_steps", steps, "--train_batch_size", row.batch)
     log = [json.loads(line) for line in (folder / "output/log.jsonl").read_text().splitlines()]
