@@ -121,10 +121,12 @@ test-gpu-builds: ## that the kernels compile for Turing, Ampere and Blackwell
 	    $(MAKE) $(patsubst %,$(BUILD)/%.fatbin,$(call files,backend/cuda,*.cu)); \
 	else echo 'skipped: this needs nvcc 12.9 or later'; echo '0 passed, 0 failed, 1 skipped'; fi
 
-# Two files repeat the same code over hundreds of settings, which takes minutes under a sanitizer.
-# One test of each is enough here, and `make test SANITIZE=address` runs the rest.
-REPEATING := runs/test_same_bits runs/test_key_effects
+# Four files repeat the same code over hundreds of settings or faults, which takes minutes under a
+# sanitizer. A sample of each is enough here, and `make test SANITIZE=address` runs the rest.
+REPEATING := runs/test_same_bits runs/test_key_effects runs/test_ranks runs/test_save_faults
 ADDRESSED := runs/test_same_bits:layer_major runs/test_key_effects:in_evaluation \
+             runs/test_ranks:any_stage:layer_major:adafactor:evaluation:generation \
+             runs/test_save_faults:an_error_at_each:is_replaced \
              $(filter-out $(REPEATING),$(TESTS:$(BUILD)/tests/%=%))
 test-addresses: ## nearly all of `make test`, under AddressSanitizer and UBSan
 	@$(MAKE) test SANITIZE=address TESTS='$(addprefix build/address/tests/,$(ADDRESSED))'
