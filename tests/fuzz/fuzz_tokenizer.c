@@ -39,7 +39,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
                   "`cls_token`: `[CLS]`, `sep_token`: `[SEP]`}");
     end_in_both_forms();
     seed_put_unigram("sentencepiece.bpe.model");
-    seed_put_text("\n@@config.json\n{`model_type`: `camembert`}");
+    seed_put_text("\n@@config.json\n{`model_type`: `camembert`}"
+                  "\n@@tokenizer_config.json\n{`bos_token`: `<pad>`}");
     end_in_both_forms();
     seed_put_bpe();
     end_in_both_forms();
