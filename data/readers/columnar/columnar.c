@@ -87,8 +87,7 @@ static bool reject_other_file(const BinaryFile *file, Error *error) {
 /* No task takes an empty object as a text or a label, so one that forgets to have a field decoded
  * fails. A null would pass as a missing value. */
 static Json undecoded_field(const char *name) {
-    static const Json NO_ITEMS;
-    return (Json){.type = JSON_OBJECT, .key = name, .key_length = strlen(name), .items = &NO_ITEMS};
+    return (Json){.type = JSON_OBJECT, .key = name, .key_length = strlen(name)};
 }
 
 static bool add_columns(Columnar *reader, const Slice *names, Error *error) {
