@@ -1,6 +1,7 @@
 """LoRA against PEFT, and freezing and layer-wise rates against PyTorch."""
 
 import copy
+import itertools
 import json
 import math
 import warnings
@@ -8,10 +9,11 @@ import warnings
 import peft
 import pytest
 import test_embedding as embedding
+import test_reranking as reranking
 import torch
 import transformers as hf
 from safetensors.torch import load_file
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from test_dropout import Masks, rates_for
 from test_models import TOLERANCE, error, loss_error, saved_model, train_in_pytorch
 from tiny_models import (
@@ -27,10 +29,24 @@ from tiny_models import (
 )
 
 STEPS, SIZE, RATE, DECAY = 10, 2, 1e-3, 0.1
+SCHEDULE = {
+    "per_device_train_batch_size": SIZE,
+    "max_steps": STEPS,
+    "learning_rate": RATE,
+    "lr_scheduler_type": "constant",
+    "weight_decay": DECAY,
+    "dropout": 0,
+    "shuffle": False,
+}
+# Adam's first step is RATE * g / (|g| + epsilon). At the usual 1e-8, an element whose gradient is
+# by chance that small turns its rounding into a step. An adapter's matrix is so small that one such
+# element can put it 1e-4 off, even between PyTorch's own fp32 and fp64.
+EPSILON = 1e-6
 TASK_TYPES = {
     "qa": "QUESTION_ANS",
     "classification": "SEQ_CLS",
     "seq2seq": "SEQ_2_SEQ_LM",
+    "span_corruption": "SEQ_2_SEQ_LM",
 }
 VARIANTS = [
     {"r": 8, "lora_alpha": 16},
@@ -49,6 +65,10 @@ def spread_over_heads(cases):
 
 
 SOME_CASES = list(spread_over_heads([case for case in CASES if case.head != "span_corruption"]))
+ADAPTED_CASES = [
+    *zip(SOME_CASES, itertools.cycle(VARIANTS)),
+    (Case("t5", "span_corruption"), VARIANTS[1]),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -78,10 +98,10 @@ def trained(model):
     return {as_saved(name): p for name, p in model.named_parameters() if p.requires_grad}
 
 
-def gradients_of(model, examples):
+def gradients_of(model, examples, loss_of=mean_loss):
     """In fp64, and without those that the loss does not depend on."""
     model = copy.deepcopy(model).double()
-    mean_loss(model, examples).backward()
+    loss_of(model, examples).backward()
     found = {name: p.grad for name, p in trained(model).items() if p.grad is not None}
     whole = torch.cat([gradient.flatten() for gradient in found.values()]).norm()
     return {name: gradient for name, gradient in found.items() if gradient.norm() > 1e-9 * whole}
@@ -94,14 +114,8 @@ def settings_for(case, examples, folder):
         "task": case.task,
         "train_file": data,
         "max_seq_length": case.longest,
-        **({"max_target_length": LONGEST} if case.head == "seq2seq" else {}),
-        "per_device_train_batch_size": SIZE,
-        "max_steps": STEPS,
-        "learning_rate": RATE,
-        "lr_scheduler_type": "constant",
-        "weight_decay": DECAY,
-        "dropout": 0,
-        "shuffle": False,
+        **({"max_target_length": LONGEST} if case.writes_text else {}),
+        **SCHEDULE,
     }
 
 
@@ -140,23 +154,10 @@ def logits_of(model, example):
     return logits - logits.mean(-1, keepdim=True)
 
 
-@pytest.mark.parametrize("case", SOME_CASES, ids=str)
-def test_training_on_an_adapter_of_peft_matches_peft(case, train, measured, tmp_path):
-    base = tmp_path / "base"
-    saved_model(case, base)
-    variant = VARIANTS[SOME_CASES.index(case) % len(VARIANTS)]
-    model = adapted(HEADS[case.head].from_pretrained(base), TASK_TYPES.get(case.task), **variant)
-    model.save_pretrained(tmp_path / "adapter")
-    examples = make_examples(case, STEPS * SIZE)
-    output = train(
-        model_name_or_path=tmp_path / "adapter",
-        merge_lora=True,
-        save_steps=1,
-        **settings_for(case, examples, tmp_path),
-    )
-
+def check_steps(output, model, examples, measured, loss_of=mean_loss):
+    """Compares the first gradients, each loss and the last weights. It trains `model`."""
     # After one step, Adam's first moment is a tenth of the clipped gradient.
-    gradients = gradients_of(model, examples[:SIZE])
+    gradients = gradients_of(model, examples[:SIZE], loss_of)
     moments = load_file(output / "checkpoint-1/moment-1.safetensors")
     factor = 10 * max(logged(output, "grad_norm")[0], 1)
     for name, gradient in gradients.items():
@@ -164,12 +165,30 @@ def test_training_on_an_adapter_of_peft_matches_peft(case, train, measured, tmp_
         assert measured("gradient", error(ours, gradient)) < TOLERANCE, name
 
     start = {name: p.detach().clone() for name, p in trained(model).items()}
-    check_losses(output, train_in_pytorch(model, batches_of(examples), RATE, DECAY), measured)
+    losses = train_in_pytorch(model, batches_of(examples), RATE, DECAY, EPSILON, loss_of)
+    check_losses(output, losses, measured)
     weights = load_file(output / "adapter_model.safetensors")
     assert weights.keys() == start.keys()
     for name in gradients:
         assert not torch.equal(weights[name], start[name]), name
         assert measured("weights", error(weights[name], trained(model)[name])) < TOLERANCE, name
+
+
+@pytest.mark.parametrize(("case", "variant"), ADAPTED_CASES, ids=[str(c) for c, _ in ADAPTED_CASES])
+def test_training_on_an_adapter_of_peft_matches_peft(case, variant, train, measured, tmp_path):
+    base = tmp_path / "base"
+    saved_model(case, base)
+    model = adapted(HEADS[case.head].from_pretrained(base), TASK_TYPES.get(case.task), **variant)
+    model.save_pretrained(tmp_path / "adapter")
+    examples = make_examples(case, STEPS * SIZE)
+    output = train(
+        model_name_or_path=tmp_path / "adapter",
+        merge_lora=True,
+        save_steps=1,
+        adam_epsilon=EPSILON,
+        **settings_for(case, examples, tmp_path),
+    )
+    check_steps(output, model, examples, measured)
 
     ours = load_strictly(HEADS[case.head].from_pretrained(base), output)
     merged, report = HEADS[case.head].from_pretrained(output / "merged", output_loading_info=True)
@@ -284,6 +303,43 @@ def test_token_classification_matches_peft(train, measured, tmp_path):
     check_losses(output, train_in_pytorch(model, [[example]] * STEPS, RATE, 0), measured)
     ours = load_strictly(load(tmp_path / "encoder"), output)
     assert error(logits_of(ours, example), logits_of(model, example)) < TOLERANCE
+
+
+def test_reranking_matches_peft_and_the_cross_encoder(train, measured, tmp_path):
+    def load(folder):
+        return hf.AutoModelForSequenceClassification.from_pretrained(folder)
+
+    def scores_of(model, pairs):
+        texts = [[pair[column] for pair in pairs] for column in ["query", "passage"]]
+        return model(**tokenizer(*texts, padding=True, return_tensors="pt")).logits.view(-1)
+
+    def loss_of(model, pairs):
+        scores = scores_of(model, pairs)
+        labels = torch.tensor([pair["label"] for pair in pairs], dtype=scores.dtype)
+        return torch.nn.functional.binary_cross_entropy_with_logits(scores, labels)
+
+    tokenizer = reranking.save_cross_encoder(tmp_path / "base", "bert").tokenizer
+    model = adapted(load(tmp_path / "base"), "SEQ_CLS", **VARIANTS[0])
+    model.save_pretrained(tmp_path / "adapter")
+    pairs = reranking.as_pairs(reranking.make_queries(STEPS * SIZE // 5, [2], [3]))
+    output = train(
+        model_name_or_path=tmp_path / "adapter",
+        task="reranking",
+        train_file=embedding.write_rows(tmp_path / "pairs.jsonl", pairs),
+        merge_lora=True,
+        save_steps=1,
+        adam_epsilon=EPSILON,
+        **SCHEDULE,
+    )
+    check_steps(output, model, pairs, measured, loss_of)
+
+    want = scores_of(model, pairs).detach()
+    got = scores_of(load_strictly(load(tmp_path / "base"), output), pairs).detach()
+    assert measured("logits", error(got, want)) < TOLERANCE
+    merged = CrossEncoder(str(output / "merged"), device="cpu")
+    texts = [(pair["query"], pair["passage"]) for pair in pairs]
+    got = merged.predict(texts, activation_fn=torch.nn.Identity())
+    assert measured("merged logits", error(got, want)) < TOLERANCE
 
 
 def test_embeddings_match_sentence_transformers(train, measured, tmp_path):

@@ -159,7 +159,7 @@ def test_t5_loads_with_every_copy_of_its_table_but_shared(family, one_batch, mea
     check_gradients(one_batch(tmp_path, case.task, examples), model, examples, measured)
 
 
-def train_in_pytorch(model, batches, rate, decay):
+def train_in_pytorch(model, batches, rate, decay, epsilon=1e-8, loss_of=mean_loss):
     def decays(name, parameter):
         return parameter.dim() > 1 and "relative_attention_bias" not in name
 
@@ -167,11 +167,11 @@ def train_in_pytorch(model, batches, rate, decay):
         {"params": [p for n, p in model.named_parameters() if decays(n, p)], "weight_decay": decay},
         {"params": [p for n, p in model.named_parameters() if not decays(n, p)], "weight_decay": 0},
     ]
-    optimizer = torch.optim.AdamW(groups, lr=rate)
+    optimizer = torch.optim.AdamW(groups, lr=rate, eps=epsilon)
     losses = []
     for batch in batches:
         optimizer.zero_grad()
-        loss = mean_loss(model, batch)
+        loss = loss_of(model, batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
