@@ -73,7 +73,7 @@ TESTS := $(call programs,$(call files,tests/unit tests/runs,test_*.c))
 TEST_PROGRAMS = $(foreach test,$(TESTS),$(firstword $(subst :, ,$(test))))
 GPU_TESTS := $(call programs,tests/gpu/test_*.c)
 BENCHMARKS := $(call programs,tests/bench/*.c)
-REFERENCE_TOOLS := $(call programs,tests/reference/*.c)
+REFERENCE_TOOLS := $(call programs,tests/reference/*.c tests/reference/*/*.c)
 
 # Prints a short line in place of the command, unless V=1.
 say = $(if $(V),,@$(if $(findstring s,$(firstword $(MAKEFLAGS))),,echo '  $(1) $(2)';))

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "config/writer.h"
 #include "run/generation.h"
-#include "run/tokenizer.h"
+#include "run/inputs/tokenizer.h"
 #include "tasks/infer.h"
 #include "tasks/registry.h"
 

@@ -14,7 +14,7 @@
 
 #include "model/hf/weight_source.h"
 #include "run/best.h"
-#include "run/hub_names.h"
+#include "run/inputs/hub_names.h"
 #include "run/monitors.h"
 #include "run/output/directory.h"
 #include "run/tuning.h"

@@ -35,7 +35,7 @@ LAYERS = [
     "backend",
     "base",
 ]
-MOST_FILES_IN_A_FOLDER = 26
+MOST_FILES_IN_A_FOLDER = 25
 
 CUDA_HEADER = re.compile(r"cuda|cublas|cudnn|nccl|nvtx|nvml|cub/|mma\.h|backend/cuda/")
 CUDA_ENTRY_POINT = "backend/cuda/open.h"  # It declares no CUDA type, so any file may include it.

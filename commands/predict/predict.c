@@ -7,8 +7,8 @@
 #include "commands/predict/rows.h"
 #include "config/remembered.h"
 #include "data/files/source.h"
+#include "run/inputs/tokenizer.h"
 #include "run/saving/model_io.h"
-#include "run/tokenizer.h"
 #include "tasks/infer.h"
 #include "tasks/registry.h"
 

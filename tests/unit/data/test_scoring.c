@@ -1,4 +1,4 @@
-/* Metrics and prediction files. tests/reference/test_data.py compares them with Python's. */
+/* Metrics and prediction files. tests/reference/data/test_data.py compares them with Python's. */
 #include <math.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* The scores of generated text. tests/reference/test_text_metrics.py compares them with Python. */
+/* The scores of generated text. tests/reference/data/test_text_metrics.py compares them with
+ * Python. */
 #include <math.h>
 
 #include "data/metrics/generated_text.h"

@@ -1,4 +1,4 @@
-#include "run/named_data.h"
+#include "run/inputs/named_data.h"
 
 #include "base/containers.h"
 #include "base/file.h"

@@ -34,7 +34,7 @@ def score(tmp_path):
     def score_corpora(corpora, tokenizer="ascii"):
         path = tmp_path / "corpora.json"
         path.write_text(json.dumps(corpora))
-        return json.loads(run("tests/reference/score_texts", path, tokenizer))
+        return json.loads(run("tests/reference/data/score_texts", path, tokenizer))
 
     return score_corpora
 

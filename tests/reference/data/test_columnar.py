@@ -76,7 +76,7 @@ def plain(value):
 
 
 def check(tables):
-    lines = run("tests/reference/table_as_json", *tables).rstrip("\n").split("\n")
+    lines = run("tests/reference/data/table_as_json", *tables).rstrip("\n").split("\n")
     for (path, table), line in zip(tables.items(), lines, strict=True):
         assert json.loads(line) == {"rows": plain(table.to_pylist())}, path
 

@@ -31,7 +31,8 @@ def read(tmp_path, contents, suffix, encoding="", column_names=""):
     paths = [tmp_path / f"{i}{suffix}" for i in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(content)
-    lines = run("tests/reference/rows", encoding, column_names, *paths).rstrip("\n").split("\n")
+    output = run("tests/reference/data/rows", encoding, column_names, *paths)
+    lines = output.rstrip("\n").split("\n")
     assert len(lines) == len(contents)
     return [json.loads(line) for line in lines]
 

@@ -22,7 +22,7 @@ from sklearn import metrics
 from transformers import AutoTokenizer
 from transformers.data.metrics import squad_metrics
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BUILD = ROOT / os.environ.get("BALLAST_BUILD", "build/release")
 DATA = Path(os.environ.get("BALLAST_DATA", ROOT.parent / "shared/data"))
 
@@ -83,7 +83,7 @@ def examples(model, path, **options):
 
 def scores(model, path, outputs, **options):
     arguments = save("outputs.json", outputs), config(model, validation_file=path, **options)
-    return json.loads(run("tests/reference/score_outputs", *arguments)[0])
+    return json.loads(run("tests/reference/data/score_outputs", *arguments)[0])
 
 
 @pytest.fixture(autouse=True)

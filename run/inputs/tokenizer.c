@@ -1,4 +1,4 @@
-#include "run/tokenizer.h"
+#include "run/inputs/tokenizer.h"
 
 #include <inttypes.h>
 #include <string.h>

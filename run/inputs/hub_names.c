@@ -1,4 +1,4 @@
-#include "run/hub_names.h"
+#include "run/inputs/hub_names.h"
 
 #include <string.h>
 
@@ -6,7 +6,7 @@
 #include "base/folder.h"
 #include "base/log.h"
 #include "model/hf/folder.h"
-#include "run/named_data.h"
+#include "run/inputs/named_data.h"
 #include "tasks/known_data.h"
 
 static bool resolve_model(const char *key, const char **name, int parts, HubOptions options,
