@@ -6,13 +6,11 @@
 static const double MATMUL_EFFICIENCY = 0.66, FP32_MATMUL_EFFICIENCY = 0.72,
                     MEMORY_EFFICIENCY = 0.8;
 
-/* The softmax, mask and dropout of one attention score, in fp32 operations at the peak rate. */
-static const double SCORE_FLOPS = 43, SCORE_BACKWARD_FLOPS = 130;
-
 DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32) {
     DeviceRates rates = {.scalar_flops = gpu_peak_flops(gpu, GPU_MATH_FP32),
                          .memory_bytes = MEMORY_EFFICIENCY * gpu->memory_bandwidth,
-                         .op_seconds = 2.5e-6};
+                         .op_seconds = 2.5e-6,
+                         .has_wgmma = gpu->has_wgmma};
     for (DType type = 0; type < COUNT_OF(rates.matmul_flops); type++) {
         const GpuMath math = gpu_math_of(type, tf32);
         const double share = math == GPU_MATH_FP32 ? FP32_MATMUL_EFFICIENCY : MATMUL_EFFICIENCY;
@@ -93,33 +91,52 @@ static double cost_of_quantize(const DeviceRates *rates, const Quantize *op) {
     return cost_of_bytes(rates, per_element * (double)op->rows * (double)op->width);
 }
 
-/* `matmuls` counts those that have a score for each query and key, and `tensors` counts the
- * arrays of queries, keys, values and outputs that are read or written. */
-static double attention_seconds(const DeviceRates *rates, const Attention *op, int matmuls,
-                                double score_flops, int tensors) {
+/* The work of one pass of a set of attention kernels, fitted to their times on an H100. */
+typedef struct {
+    int kernels;
+    int matmuls;        /* that have a score for each query and key */
+    double score_flops; /* the softmax, mask and dropout of a score, in fp32 at the peak rate */
+    int tensors;        /* arrays of queries, keys, values and outputs that are read or written */
+    double exposed;     /* the share of their traffic that no arithmetic hides */
+} AttentionWork;
+
+typedef struct {
+    AttentionWork forward, backward;
+} AttentionKernels;
+
+static const AttentionKernels *attention_kernels(const DeviceRates *rates, const Attention *op) {
+    static const AttentionKernels USUAL = {{1, 2, 43, 4, 0}, {3, 5, 130, 8, 0}};
+    /* These two compute the scores in each of two backward kernels. Hopper's run the softmax beside
+     * the tensor cores, so what is left in short sequences is the start and end of each tile. */
+    static const AttentionKernels HOPPER = {{1, 2, 8, 4, 0.5}, {2, 7, 18, 8, 0.5}};
+    static const AttentionKernels DISENTANGLED = {{1, 6, 86, 4, 0}, {5, 19, 260, 12, 0}};
+    if (is_disentangled(op))
+        return &DISENTANGLED;
+    const bool suits_hopper =
+        op->type != DTYPE_F32 && (op->head_size == 64 || op->head_size == 128);
+    return rates->has_wgmma && suits_hopper ? &HOPPER : &USUAL;
+}
+
+static double attention_seconds(const DeviceRates *rates, const Attention *op, AttentionWork work) {
     enum { TILE = 64 }; /* a query is scored against whole tiles of keys */
     const double all_keys = (double)op->k_rows / (double)max64(op->sequences, 1);
     const double keys = op->window ? fmin(all_keys, 2.0 * op->window + TILE) : all_keys;
     const double scores = (op->causal ? 0.75 : 1) * op->heads * (double)op->q_rows * keys;
-    const double compute = scores * (2.0 * matmuls * op->head_size / rates->matmul_flops[op->type] +
-                                     score_flops * (op->bias ? 1.3 : 1) / rates->scalar_flops);
+    const double compute =
+        scores * (2.0 * work.matmuls * op->head_size / rates->matmul_flops[op->type] +
+                  work.score_flops * (op->bias ? 1.3 : 1) / rates->scalar_flops);
     const int64_t width = (int64_t)op->heads * op->head_size;
-    const double bytes = tensors * bytes_of(op, op->type, op->q_rows + op->k_rows, width) / 2;
-    return rates->op_seconds + fmax(compute, cost_of_bytes(rates, bytes));
+    const double bytes = work.tensors * bytes_of(op, op->type, op->q_rows + op->k_rows, width) / 2;
+    const double traffic = cost_of_bytes(rates, bytes);
+    return work.kernels * rates->op_seconds + fmax(compute + work.exposed * traffic, traffic);
 }
 
 static double cost_of_attention(const DeviceRates *rates, const Attention *op) {
-    if (is_disentangled(op))
-        return attention_seconds(rates, op, 6, 2 * SCORE_FLOPS, 4);
-    return attention_seconds(rates, op, 2, SCORE_FLOPS, 4);
+    return attention_seconds(rates, op, attention_kernels(rates, op)->forward);
 }
 
 static double cost_of_attention_backward(const DeviceRates *rates, const AttentionBackward *op) {
-    if (is_disentangled(&op->forward)) /* each of its two kernels computes the scores */
-        return 4 * rates->op_seconds +
-               attention_seconds(rates, &op->forward, 19, 2 * SCORE_BACKWARD_FLOPS, 12);
-    return 2 * rates->op_seconds +
-           attention_seconds(rates, &op->forward, 5, SCORE_BACKWARD_FLOPS, 8);
+    return attention_seconds(rates, &op->forward, attention_kernels(rates, &op->forward)->backward);
 }
 
 static double cost_of_rotary(const DeviceRates *rates, const Rotary *op) {

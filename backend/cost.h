@@ -10,6 +10,7 @@ typedef struct {
     double scalar_flops;                 /* of fp32 outside matmuls */
     double memory_bytes;                 /* read and written in a second */
     double op_seconds;                   /* what starting and draining any op costs the device */
+    bool has_wgmma;                      /* so attention takes Hopper's kernels where it can */
 } DeviceRates;
 
 DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32);

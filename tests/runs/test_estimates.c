@@ -28,6 +28,14 @@ TEST(estimates_for_an_h100_are_near_what_was_measured) {
         1, 0.2);
 }
 
+/* Row P, which is half attention, takes 60 ms. */
+TEST(long_texts_are_priced_by_hoppers_own_attention) {
+    test_write("modern.json", "{\"model_type\": \"modernbert\"}");
+    const Outcome plan = program_ok("plan --config_name modern.json --task qa --bf16 --card H100 "
+                                    "--max_seq_length 8192 --train_batch_size 2 --json");
+    CHECK_NEAR(number_at(parse_json(plan.out), "predicted_step_ms") / 60, 1, 0.15);
+}
+
 TEST(every_transfer_is_charged) {
     const char *four = "--card H100 --gradient_accumulation_steps 4 --gradient_checkpointing";
     const double resident = step_ms(four);
