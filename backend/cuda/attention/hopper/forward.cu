@@ -101,8 +101,12 @@ template <typename S> DEVICE_FN void run_block(ForwardShared<S> &shared, const P
 
 void attention_hopper_forward(Device *device, const Attention *op) {
     using namespace hopper;
-    if (op->head_size == 64)
+    /* A fourth warpgroup hides more waiting, but only long sequences keep four busy. */
+    const bool is_long = op->longest_q > 6 * SIDE && !op->window;
+    if (op->head_size == 128)
+        launch<ForwardShared, 128, 3>(device, Backward{{*op}});
+    else if (is_long)
         launch<ForwardShared, 64, 4>(device, Backward{{*op}});
     else
-        launch<ForwardShared, 128, 3>(device, Backward{{*op}});
+        launch<ForwardShared, 64, 3>(device, Backward{{*op}});
 }
