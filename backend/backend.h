@@ -109,9 +109,11 @@ typedef struct {
     FOR_EACH_OP(OP)
 #undef OP
 
-    /* Optional. Each does two ops in one kernel, or returns false with nothing queued. */
+    /* Optional. Each does several ops in one kernel, or returns false with nothing queued. */
     bool (*matmul_activation)(Device *, const Matmul *, const Activation *);
     bool (*matmul_activation_backward)(Device *, const Matmul *, const ActivationBackward *);
+    bool (*matmul_rotary)(Device *, const Matmul *, const Rotary *);
+    bool (*weight_gradients)(Device *, const WeightGradients *);
 } Backend;
 
 /* Each back end's own state has this as its first member. */
@@ -161,9 +163,16 @@ FOR_EACH_OP(OP)
 void op_matmul_activation(Device *device, const Matmul *matmul, const Activation *activation);
 
 /* A matmul whose c is the activation's dy, and then the activation's backward. Unless it is dx too,
- * c is only scratch space. */
+ * c is only scratch space, which a fused kernel leaves alone. So gradients that read that space may
+ * be `waiting`, which is optional: they are made first if c has to be stored. */
 void op_matmul_activation_backward(Device *device, const Matmul *matmul,
-                                   const ActivationBackward *activation);
+                                   const ActivationBackward *activation, WeightGradients *waiting);
+
+/* A matmul whose c is the rotation's x, and then the rotation. */
+void op_matmul_rotary(Device *device, const Matmul *matmul, const Rotary *rotary);
+
+/* Queues them all, and empties the list. */
+void op_weight_gradients(Device *device, WeightGradients *gradients);
 
 static inline void device_close(Device *device) {
     device->backend->close(device);

@@ -41,12 +41,44 @@ void op_matmul_activation(Device *device, const Matmul *matmul, const Activation
 }
 
 void op_matmul_activation_backward(Device *device, const Matmul *matmul,
-                                   const ActivationBackward *activation) {
+                                   const ActivationBackward *activation, WeightGradients *waiting) {
     ASSERT(matmul->c == activation->dy);
     const Backend *backend = device->backend;
     if (backend->matmul_activation_backward &&
         backend->matmul_activation_backward(device, matmul, activation))
         return;
+    if (waiting)
+        op_weight_gradients(device, waiting);
     op_matmul(device, matmul);
     op_activation_backward(device, activation);
+}
+
+void op_matmul_rotary(Device *device, const Matmul *matmul, const Rotary *rotary) {
+    ASSERT(matmul->c == rotary->x);
+    const Backend *backend = device->backend;
+    if (backend->matmul_rotary && backend->matmul_rotary(device, matmul, rotary))
+        return;
+    op_matmul(device, matmul);
+    op_rotary(device, rotary);
+}
+
+static void weight_gradient_alone(Device *device, const WeightGradient *gradient) {
+    const Matmul *op = &gradient->matmul;
+    if (gradient->dbias)
+        op_column_sum(device, &(ColumnSum){.type = op->type,
+                                           .rows = op->k,
+                                           .width = op->m,
+                                           .stride = op->a_stride,
+                                           .x = op->a,
+                                           .sums = gradient->dbias});
+    op_matmul(device, op);
+}
+
+void op_weight_gradients(Device *device, WeightGradients *gradients) {
+    const Backend *backend = device->backend;
+    const bool together = gradients->count > 0 && backend->weight_gradients &&
+                          backend->weight_gradients(device, gradients);
+    for (int i = 0; i < gradients->count && !together; i++)
+        weight_gradient_alone(device, &gradients->of[i]);
+    gradients->count = 0;
 }

@@ -161,6 +161,21 @@ typedef struct {
     void *sums;
 } ColumnSum;
 
+/* The gradients of a linear layer's parameters. The matmul's a is dy, transposed, and its b is x.
+ * It has no bias and no low-rank term. */
+typedef struct {
+    Matmul matmul;
+    void *dbias; /* optional, [m]: the sum of the rows of dy */
+} WeightGradient;
+
+enum { MOST_WEIGHT_GRADIENTS = 4 };
+
+/* Those of several layers, which a GPU can make side by side. */
+typedef struct {
+    int count;
+    WeightGradient of[MOST_WEIGHT_GRADIENTS];
+} WeightGradients;
+
 /* sum = residual + dropout(x + bias), then y = norm(sum) * gain + shift, from the stored sum.
  *
  * Without x, `sum` is only read. Without gain there is no norm, and no y or stats. */
@@ -222,8 +237,8 @@ typedef struct {
     void *y;
 } Activation;
 
-/* dx from dy, the gradient of y / scale. Unless gated, dx may be dy. `forward.y` is not read, and
- * a ReLU with no bias gives the same result from an x that y overwrote. */
+/* dx from dy, the gradient of y / scale. It may be x, or unless gated dy. `forward.y` is not read,
+ * and a ReLU with no bias gives the same result from an x that y overwrote. */
 typedef struct {
     Activation forward;
     const void *dy;

@@ -70,15 +70,20 @@ void linear_add_activation(const Pass *pass, LinearCall *call, Activation activa
     call->activation = activation;
 }
 
+/* If not, the activation's result replaces its input. Backward can work from the result of a ReLU
+ * that has no bias. */
+static bool keeps_activation_input(const Pass *pass, const LinearCall *call) {
+    const Activation *activation = &call->activation;
+    const bool needed = activation->kind != ACTIVATION_RELU || call->linear->bias.count > 0;
+    return activation->gated || (pass->training && needed);
+}
+
 LinearCall linear_call_after(const Pass *pass, const Linear *linear, const LinearCall *before) {
     const Activation *activation = &before->activation;
-    /* Backward can work from the output of a ReLU that has no bias. */
-    const bool input_needed =
-        pass->training && (activation->kind != ACTIVATION_RELU || before->linear->bias.count > 0);
     const void *x = NULL;
     if (!in_fp8(pass, linear) || !in_fp8(pass, before->linear))
-        x = input_needed || activation->gated ? pass_push(pass, before->rows, linear->in)
-                                              : activation->x;
+        x = keeps_activation_input(pass, before) ? pass_push(pass, before->rows, linear->in)
+                                                 : activation->x;
     LinearCall call = linear_call(pass, linear, before->rows, x);
     call.x_activation = *activation;
     return call;
@@ -121,13 +126,9 @@ void linear_save_only(const Pass *pass, const LinearCall *call) {
     lora_project(pass, &call->lora, call->x);
 }
 
-void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
-    linear_forward_onto(pass, call, NULL, y);
-}
-
-void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y) {
+/* Returns the matmul that writes c. Pushes and makes whichever operands it needs. */
+static Matmul start_forward(const Pass *pass, const LinearCall *call, void *c) {
     const Linear *linear = call->linear;
-    const int64_t mark = pass->arena->top;
     Matmul op = {.type = pass->model->type,
                  .out_type = linear->y_type,
                  .m = call->rows,
@@ -136,10 +137,7 @@ void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *r
                  .b_transposed = true,
                  .bias = adds_bias(call) ? fused_values(pass, &linear->bias, linear->out) : NULL,
                  .scale = linear->scale * linear->y_scale / linear->x_scale,
-                 .c = call->activates ? (void *)call->activation.x : y,
-                 .add = residual != NULL,
-                 .residual = residual};
-    ASSERT(!residual || (!call->activates && linear->y_type == DTYPE_F32));
+                 .c = c};
     if (in_fp8(pass, linear)) {
         op.type = DTYPE_E4M3;
         op.a = quantize_input(pass, call);
@@ -151,12 +149,36 @@ void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *r
         lora_project(pass, &call->lora, call->x);
         op.low_rank = lora_output_term(pass, &call->lora, linear->out);
     }
+    return op;
+}
+
+void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
+    const int64_t mark = pass->arena->top;
+    const Matmul op = start_forward(pass, call, call->activates ? (void *)call->activation.x : y);
     Activation activation = call->activation;
     activation.y = y;
     if (call->activates && y)
         op_matmul_activation(pass->device, &op, &activation);
     else
         op_matmul(pass->device, &op);
+    pass->arena->top = mark;
+}
+
+void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y) {
+    ASSERT(!call->activates && call->linear->y_type == DTYPE_F32);
+    const int64_t mark = pass->arena->top;
+    Matmul op = start_forward(pass, call, y);
+    op.add = true;
+    op.residual = residual;
+    op_matmul(pass->device, &op);
+    pass->arena->top = mark;
+}
+
+void linear_forward_rotated(const Pass *pass, const LinearCall *call, Rotary rotary) {
+    ASSERT(!call->activates);
+    const int64_t mark = pass->arena->top;
+    const Matmul op = start_forward(pass, call, rotary.x);
+    op_matmul_rotary(pass->device, &op, &rotary);
     pass->arena->top = mark;
 }
 
@@ -185,29 +207,27 @@ static void bias_backward(const Pass *pass, const LinearCall *call, const void *
     }
 }
 
+/* Its dx takes the place of x, unless x is also the activation's result, which is still needed. */
 static ActivationBackward activation_backward_op(const Pass *pass, const LinearCall *call,
                                                  void *dy) {
-    const Linear *linear = call->linear;
     return (ActivationBackward){
         .forward = call->activation,
         .dy = dy,
-        .dx = call->activation.gated ? pass_push(pass, call->rows, linear->out) : dy,
-        .dbias = adds_bias(call) ? NULL : param_gradient(pass, linear_bias(linear))};
+        .dx = keeps_activation_input(pass, call) ? (void *)call->activation.x : dy,
+        .dbias = adds_bias(call) ? NULL : param_gradient(pass, linear_bias(call->linear))};
 }
 
-/* Takes dy back through the activation and the bias. */
+/* Takes dy back through the activation. */
 static OutputGradient epilogue_backward(const Pass *pass, const LinearCall *call, void *dy) {
     if (call->activates) {
         const ActivationBackward op = activation_backward_op(pass, call, dy);
         op_activation_backward(pass->device, &op);
         dy = op.dx;
     }
-    if (adds_bias(call))
-        bias_backward(pass, call, dy);
     return (OutputGradient){.type = pass->model->type, .plain = dy};
 }
 
-/* The same in the one pass over dy that quantizes it. */
+/* The same in the one pass over dy that quantizes it, which also makes the bias's gradient. */
 static OutputGradient epilogue_backward_in_fp8(const Pass *pass, const LinearCall *call, void *dy) {
     const Linear *linear = call->linear;
     Quantize op = {DTYPE_E5M2, call->rows, linear->out, dy, .scale = 1};
@@ -226,36 +246,55 @@ static OutputGradient epilogue_backward_in_fp8(const Pass *pass, const LinearCal
     return (OutputGradient){op.type, op.plain, op.transposed};
 }
 
-static void weight_backward(const Pass *pass, const LinearCall *call, OutputGradient dy,
+/* The matmul for one part of the weight. Its c is NULL if that gradient is not wanted. */
+static Matmul weight_matmul(const Pass *pass, const LinearCall *call, OutputGradient dy, int part,
                             float *dweight_sum) {
     const Linear *linear = call->linear;
-    const int64_t each = linear->out / linear->weight.count;
-    ASSERT(!dweight_sum || linear->weight.count == 1);
-    for (int i = 0; i < linear->weight.count; i++) {
-        const Param part = linear->weight.parts[i];
-        const bool sums = dweight_sum || part.kind == PARAM_TIED;
-        Matmul op = {.type = dy.type,
-                     .out_type = sums ? DTYPE_F32 : pass->model->type,
-                     .m = each,
-                     .n = linear->in,
-                     .scale = linear->scale / linear->x_scale,
-                     .c = dweight_sum ? dweight_sum : param_gradient(pass, part),
-                     .add = sums};
-        if (!op.c)
-            continue;
-        if (dy.transposed) {
-            op.k = transposed_width(call->rows);
-            op.a = dtype_at(dy.type, dy.transposed, i * each * op.k);
-            op.b = call->x_transposed;
-            op.b_transposed = true;
-        } else {
-            op.k = call->rows;
-            op.a = dtype_at(dy.type, dy.plain, i * each);
-            op.a_stride = linear->out;
-            op.a_transposed = true;
-            op.b = call->x;
+    const Param weight = linear->weight.parts[part];
+    const bool sums = dweight_sum || weight.kind == PARAM_TIED;
+    Matmul op = {.type = dy.type,
+                 .out_type = sums ? DTYPE_F32 : pass->model->type,
+                 .m = linear->out / linear->weight.count,
+                 .n = linear->in,
+                 .scale = linear->scale / linear->x_scale,
+                 .c = dweight_sum ? dweight_sum : param_gradient(pass, weight),
+                 .add = sums};
+    if (dy.transposed) {
+        op.k = transposed_width(call->rows);
+        op.a = dtype_at(dy.type, dy.transposed, part * op.m * op.k);
+        op.b = call->x_transposed;
+        op.b_transposed = true;
+    } else {
+        op.k = call->rows;
+        op.a = dtype_at(dy.type, dy.plain, part * op.m);
+        op.a_stride = linear->out;
+        op.a_transposed = true;
+        op.b = call->x;
+    }
+    return op;
+}
+
+/* Adds the gradients of the weight and the bias to the group, or makes those that cannot wait. */
+static void parameters_backward(const Pass *pass, const LinearCall *call, OutputGradient dy,
+                                LinearGradients gradients) {
+    const Linear *linear = call->linear;
+    const bool fp8 = in_fp8(pass, linear), owes_bias = adds_bias(call) && !fp8;
+    const bool bias_joins = owes_bias && linear->weight.count == 1 && linear->bias.count == 1 &&
+                            param_gradient(pass, linear->weight.parts[0]);
+    ASSERT(!gradients.dweight_sum || linear->weight.count == 1);
+    if (owes_bias && !bias_joins)
+        bias_backward(pass, call, dy.plain);
+
+    WeightGradients *group = gradients.group;
+    for (int part = 0; part < linear->weight.count; part++) {
+        const Matmul op = weight_matmul(pass, call, dy, part, gradients.dweight_sum);
+        if (op.c && fp8) { /* its operands are about to be popped */
+            op_matmul(pass->device, &op);
+        } else if (op.c) {
+            ASSERT(group->count < MOST_WEIGHT_GRADIENTS);
+            group->of[group->count++] =
+                (WeightGradient){op, bias_joins ? param_gradient(pass, linear_bias(linear)) : NULL};
         }
-        op_matmul(pass->device, &op);
     }
 }
 
@@ -264,11 +303,13 @@ static OutputGradient output_gradient(const Pass *pass, const LinearCall *call, 
                                       : epilogue_backward(pass, call, dy);
 }
 
-/* Queues the gradients of the weight and the adapters, and returns the matmul for dx. */
+/* Sees to the gradients of the parameters and the adapters, and returns the matmul for dx. */
 static Matmul start_backward(const Pass *pass, const LinearCall *call, OutputGradient dy,
                              LinearGradients gradients) {
     const Linear *linear = call->linear;
-    weight_backward(pass, call, dy, gradients.dweight_sum);
+    parameters_backward(pass, call, dy, gradients);
+    if (!gradients.defers)
+        op_weight_gradients(pass->device, gradients.group);
 
     Matmul dx = {.type = dy.type,
                  .out_type = gradients.dx_in_fp32 ? DTYPE_F32 : pass->model->type,
@@ -304,6 +345,9 @@ static void finish_backward(const Pass *pass, const LinearCall *call, Matmul dx)
 
 void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients) {
     const int64_t mark = pass->arena->top;
+    WeightGradients alone = {0};
+    ASSERT(gradients.group || !gradients.defers);
+    gradients.group = gradients.group ? gradients.group : &alone;
     const Matmul dx =
         start_backward(pass, call, output_gradient(pass, call, gradients.dy), gradients);
     finish_backward(pass, call, dx);
@@ -319,7 +363,7 @@ static void *push_dx(const Pass *pass, const LinearCall *call) {
 void linear_pair_backward(const Pass *pass, const LinearCall *first, const LinearCall *second,
                           LinearGradients gradients) {
     const int64_t mark = pass->arena->top;
-    const LinearGradients upper = {.dy = gradients.dy, .dx = push_dx(pass, second)};
+    LinearGradients upper = {.dy = gradients.dy, .dx = push_dx(pass, second)};
     if (in_fp8(pass, first->linear) || in_fp8(pass, second->linear) || lora_drops(&second->lora)) {
         /* The activation's backward cannot be fused with an 8-bit matmul or its quantizing, and
          * must wait for the share of its dy that comes through an adapter's dropout. */
@@ -327,11 +371,12 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
         gradients.dy = upper.dx;
         linear_backward(pass, first, gradients);
     } else {
+        WeightGradients both = {0};
+        upper.group = gradients.group = &both;
+        upper.defers = true;
         const ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
         Matmul dx = start_backward(pass, second, output_gradient(pass, second, upper.dy), upper);
-        op_matmul_activation_backward(pass->device, &dx, &activation);
-        if (adds_bias(first))
-            bias_backward(pass, first, activation.dx);
+        op_matmul_activation_backward(pass->device, &dx, &activation, &both);
         dx = start_backward(pass, first, (OutputGradient){dx.type, .plain = activation.dx},
                             gradients);
         finish_backward(pass, first, dx);

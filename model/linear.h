@@ -54,19 +54,28 @@ void linear_save_only(const Pass *pass, const LinearCall *call);
 /* y = residual + the layer's result, for a layer with no activation. Both are fp32. */
 void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y);
 
+/* The rotation's x is the layer's y. Backward does not undo the rotation. */
+void linear_forward_rotated(const Pass *pass, const LinearCall *call, Rotary rotary);
+
 typedef struct {
-    void *dy; /* overwritten if the layer ends in an activation */
-    void *dx; /* may be the call's x */
+    void *dy; /* may be overwritten if the layer ends in an activation, as its saved input is */
+    void *dx; /* may be the call's x or dy, unless the call defers */
     bool adds_to_dx, dx_in_fp32;
-    float
-        *dweight_sum; /* optional: the weight's gradient is added to this, and goes nowhere else */
+    /* Optional: the weight's gradient is added to this, and goes nowhere else. */
+    float *dweight_sum;
+    /* Optional. Several layers' weight gradients fill a GPU better than one layer's. A call that
+     * `defers` leaves them in the group, and the next call that does not makes them all, before its
+     * own dx. Until then x and dy must stay as they are. */
+    WeightGradients *group;
+    bool defers;
 } LinearGradients;
 
 /* Writes dx, and the gradients of those of the layer's parameters that train. */
 void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients);
 
 /* The same for a layer that ends in an activation and the one after it, from linear_call_after.
- * `dy` is that of the second layer, and `dx` that of the first, which may be `dy`. */
+ * `dy` is that of the second layer, and `dx` that of the first, which may be `dy`. The two are
+ * a group of their own. */
 void linear_pair_backward(const Pass *pass, const LinearCall *first, const LinearCall *second,
                           LinearGradients gradients);
 

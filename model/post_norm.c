@@ -78,7 +78,7 @@ void post_norm_forward(const Pass *pass, const PostNormCall *call, void *output)
 }
 
 /* A gradient takes the place of a saved tensor that has had its last use. */
-void *post_norm_backward(const Pass *pass, const PostNormCall *call) {
+void *post_norm_backward(const Pass *pass, const PostNormCall *call, WeightGradients *group) {
     int64_t rows = pass->batch->source.rows, width = pass->model->architecture.width;
 
     void *dlowered = pass_push(pass, rows, width);
@@ -91,7 +91,8 @@ void *post_norm_backward(const Pass *pass, const PostNormCall *call) {
     void *dprojected = pass_push(pass, rows, width);
     void *dattended = call->attention_join.sum.x;
     join_backward(pass, &call->attention_join, dprojected);
-    linear_backward(pass, &call->projection, (LinearGradients){.dy = dprojected, .dx = dattended});
-    pass->arena->top = call->feed_forward_mark;
+    linear_backward(
+        pass, &call->projection,
+        (LinearGradients){.dy = dprojected, .dx = dattended, .group = group, .defers = true});
     return dattended;
 }

@@ -55,5 +55,5 @@ void post_norm_forward(const Pass *pass, const PostNormCall *call, void *output)
 
 /* Turns `dhidden` from the output's gradient into what the input gets through the residual, and
  * returns the gradient of `attended`. It pops the feed-forward block's tensors, and with them
- * whatever was pushed later. */
-void *post_norm_backward(const Pass *pass, const PostNormCall *call);
+ * whatever was pushed later. The projection's weight gradient is left in `group`. */
+void *post_norm_backward(const Pass *pass, const PostNormCall *call, WeightGradients *group);

@@ -216,6 +216,16 @@ static bool matmul_activation_backward(Device *device, const Matmul *op,
                                 matmul_small_activation_backward(device, op, back));
 }
 
+static bool matmul_rotary(Device *device, const Matmul *op, const Rotary *rotary) {
+    cuda_of(device)->compute_calls++;
+    return count_if(device, cuda_matmul_rotary(device, op, rotary));
+}
+
+static bool weight_gradients(Device *device, const WeightGradients *gradients) {
+    cuda_of(device)->compute_calls++;
+    return count_if(device, cuda_weight_gradients(device, gradients));
+}
+
 static const Backend BACKEND = {.close = close_gpu,
                                 .allocate = allocate,
                                 .release = release,
@@ -238,6 +248,8 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .replay = replay,
                                 .matmul_activation = matmul_activation,
                                 .matmul_activation_backward = matmul_activation_backward,
+                                .matmul_rotary = matmul_rotary,
+                                .weight_gradients = weight_gradients,
 #define OP(name, Args) .name = queue_##name,
                                 FOR_EACH_OP(OP)
 #undef OP

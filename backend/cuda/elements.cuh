@@ -29,6 +29,18 @@ enum { WARP = 32 };
         }                                   \
     } while (0)
 
+/* The same for a type that is known to be fp16 or bf16. */
+#define WITH_16_BITS(dtype, T, ...)  \
+    do {                             \
+        if ((dtype) == DTYPE_F16) {  \
+            typedef __half T;        \
+            __VA_ARGS__;             \
+        } else {                     \
+            typedef __nv_bfloat16 T; \
+            __VA_ARGS__;             \
+        }                            \
+    } while (0)
+
 template <typename T> constexpr bool IS_FP16 = false;
 template <> constexpr bool IS_FP16<__half> = true;
 template <typename T> constexpr bool IS_BF16 = false;

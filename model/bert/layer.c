@@ -47,12 +47,14 @@ static void forward(const Unit *unit, const Pass *pass) {
 static void backward(const Unit *unit, const Pass *pass) {
     Saved s = push_saved(unit, pass);
 
-    const void *dattended = post_norm_backward(pass, &s.rest);
+    WeightGradients group = {0};
+    const void *dattended = post_norm_backward(pass, &s.rest, &group);
     void *dqkv = pass_push(pass, s.to_qkv.rows, s.to_qkv.linear->out);
     self_attention_backward(pass, &s.attention, dattended, dqkv,
                             s.attention.bias ? pass->shared_gradients : NULL);
-    linear_backward(pass, &s.to_qkv,
-                    (LinearGradients){.dy = dqkv, .dx = pass->dhidden, .adds_to_dx = true});
+    linear_backward(
+        pass, &s.to_qkv,
+        (LinearGradients){.dy = dqkv, .dx = pass->dhidden, .adds_to_dx = true, .group = &group});
 }
 
 Unit bert_layer_unit(Builder *builder, int index) {

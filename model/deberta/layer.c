@@ -131,11 +131,13 @@ static void forward(const Unit *unit, const Pass *pass) {
 }
 
 /* Takes the gradient of the output of `to_tables` to `dhidden` and to the shared gradients. */
-static void tables_backward(const Unit *unit, const Pass *pass, Saved *s, void *dtables) {
+static void tables_backward(const Unit *unit, const Pass *pass, Saved *s, void *dtables,
+                            WeightGradients *group) {
     const DType type = pass->model->type;
     const int64_t width = pass->model->architecture.width;
     void *ddistances = push_tables_input(unit, pass, s);
-    linear_backward(pass, &s->to_tables, (LinearGradients){.dy = dtables, .dx = s->to_tables.x});
+    linear_backward(pass, &s->to_tables,
+                    (LinearGradients){.dy = dtables, .dx = s->to_tables.x, .group = group});
     op_add_norm(pass->device, &(AddNorm){.type = type,
                                          .sum_type = type,
                                          .rows = leading_tokens(pass, s),
@@ -170,7 +172,8 @@ static void backward(const Unit *unit, const Pass *pass) {
 
     if (convolves)
         convolution_backward(pass, &s.convolution);
-    const void *dattended = post_norm_backward(pass, &s.rest);
+    WeightGradients group = {0};
+    const void *dattended = post_norm_backward(pass, &s.rest, &group);
 
     const int64_t out = layer->qkv.out;
     void *dqkv = pass_push(pass, s.to_qkv.rows, out), *dtables = dqkv;
@@ -183,9 +186,10 @@ static void backward(const Unit *unit, const Pass *pass) {
 
     if (!settings.shares_projections)
         linear_backward(pass, &s.to_qkv,
-                        (LinearGradients){.dy = dqkv, .dx = pass->dhidden, .adds_to_dx = true});
+                        (LinearGradients){
+                            .dy = dqkv, .dx = pass->dhidden, .adds_to_dx = true, .group = &group});
     if (settings.relative)
-        tables_backward(unit, pass, &s, dtables);
+        tables_backward(unit, pass, &s, dtables, &group);
     if (convolves)
         convolution_add_input_gradient(pass, &s.convolution);
 }

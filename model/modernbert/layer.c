@@ -70,19 +70,18 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
 }
 
 /* Turns the queries and the keys, which lie side by side at the start of each row. */
-static void rotate(const Layer *layer, const Pass *pass, void *qkv, bool inverse) {
+static Rotary rotation(const Layer *layer, const Pass *pass, void *qkv, bool inverse) {
     const Architecture *a = &pass->model->architecture;
     const Batch *batch = pass->batch;
-    op_rotary(pass->device, &(Rotary){.type = pass->model->type,
-                                      .rows = batch->source.rows,
-                                      .stride = layer->qkv.out,
-                                      .heads = 2 * a->heads,
-                                      .head_size = a->head_size,
-                                      .positions = batch->positions.ids,
-                                      .frequencies = batch->frequencies +
-                                                     modernbert_frequencies_at(a, layer->reach),
-                                      .inverse = inverse,
-                                      .x = qkv});
+    return (Rotary){.type = pass->model->type,
+                    .rows = batch->source.rows,
+                    .stride = layer->qkv.out,
+                    .heads = 2 * a->heads,
+                    .head_size = a->head_size,
+                    .positions = batch->positions.ids,
+                    .frequencies = batch->frequencies + modernbert_frequencies_at(a, layer->reach),
+                    .inverse = inverse,
+                    .x = qkv};
 }
 
 static void forward(const Unit *unit, const Pass *pass) {
@@ -94,8 +93,7 @@ static void forward(const Unit *unit, const Pass *pass) {
         norm_forward(pass, &layer->attention_norm, &s.input, s.attention_input);
     else
         round_to_model_type(pass, rows * width, pass->input, s.attention_input);
-    linear_forward(pass, &s.to_qkv, s.qkv);
-    rotate(layer, pass, s.qkv, false);
+    linear_forward_rotated(pass, &s.to_qkv, rotation(layer, pass, s.qkv, false));
     op_attention(pass->device, &s.attention);
 
     AddNorm norm = norm_op(pass, &layer->mlp_norm, &s.middle, s.mlp_input);
@@ -142,11 +140,15 @@ static void backward(const Unit *unit, const Pass *pass) {
 
     void *dattended = pass_push(pass, rows, width);
     void *dqkv = pass_push(pass, rows, layer->qkv.out);
-    linear_backward(pass, &s.projection, (LinearGradients){.dy = dprojected, .dx = dattended});
+    WeightGradients group = {0};
+    linear_backward(
+        pass, &s.projection,
+        (LinearGradients){.dy = dprojected, .dx = dattended, .group = &group, .defers = true});
     self_attention_backward(pass, &s.attention, dattended, dqkv, NULL);
-    rotate(layer, pass, dqkv, true);
+    const Rotary back = rotation(layer, pass, dqkv, true);
+    op_rotary(pass->device, &back);
     void *dinput = dattended;
-    linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput});
+    linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput, .group = &group});
     if (layer->norms_input) {
         const AddNormBackward first = into_stream(pass, &layer->attention_norm, &s.input, dinput);
         op_add_norm_backward(pass->device, &first);

@@ -243,7 +243,10 @@ static void cross_backward(const Pass *pass, const Block *block, const Saved *s,
     void *dkv = pass_push(pass, source_rows, 2 * width);
     void *scratch = arena_push(pass->arena, attention_scratch_bytes(attention));
 
-    linear_backward(pass, &s->cross_out, (LinearGradients){.dy = dbranch, .dx = dattended});
+    WeightGradients group = {0};
+    linear_backward(
+        pass, &s->cross_out,
+        (LinearGradients){.dy = dbranch, .dx = dattended, .group = &group, .defers = true});
     op_attention_backward(pass->device,
                           &(AttentionBackward){.forward = *attention,
                                                .dout = dattended,
@@ -255,8 +258,11 @@ static void cross_backward(const Pass *pass, const Block *block, const Saved *s,
                     (LinearGradients){.dy = dkv,
                                       .dx = t5_shared_gradients(pass).encoded,
                                       .adds_to_dx = true,
-                                      .dx_in_fp32 = true});
-    linear_backward(pass, &s->to_query, (LinearGradients){.dy = dquery, .dx = dbranch});
+                                      .dx_in_fp32 = true,
+                                      .group = &group,
+                                      .defers = true});
+    linear_backward(pass, &s->to_query,
+                    (LinearGradients){.dy = dquery, .dx = dbranch, .group = &group});
 }
 
 static void self_backward(const Pass *pass, const Block *block, const Saved *s, void *dbranch) {
@@ -264,10 +270,14 @@ static void self_backward(const Pass *pass, const Block *block, const Saved *s, 
     void *dattended = pass_push(pass, rows, block->self_out.in);
     void *dqkv = pass_push(pass, rows, block->qkv.out);
 
-    linear_backward(pass, &s->self_out, (LinearGradients){.dy = dbranch, .dx = dattended});
+    WeightGradients group = {0};
+    linear_backward(
+        pass, &s->self_out,
+        (LinearGradients){.dy = dbranch, .dx = dattended, .group = &group, .defers = true});
     self_attention_backward(pass, &s->self_attention, dattended, dqkv,
                             t5_shared_gradients(pass).bias[block->stack]);
-    linear_backward(pass, &s->to_qkv, (LinearGradients){.dy = dqkv, .dx = dbranch});
+    linear_backward(pass, &s->to_qkv,
+                    (LinearGradients){.dy = dqkv, .dx = dbranch, .group = &group});
 }
 
 static void backward(const Unit *unit, const Pass *pass) {

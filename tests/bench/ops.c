@@ -321,10 +321,37 @@ static double matmul_activation(Bench *b, const Case *c) {
             b->device, &op,
             &(ActivationBackward){activation, op.c,
                                   c->gated ? output(b, op.type, 2 * op.m * op.n) : op.c,
-                                  c->gated ? NULL : dbias(b, c->in)});
+                                  c->gated ? NULL : dbias(b, c->in)},
+            NULL);
     else
         op_matmul_activation(b->device, &op, &activation);
     return 2.0 * (double)(op.m * op.n * op.k);
+}
+
+/* The gradients of the two layers of a feed-forward block, or if `fused` of those round attention.
+ */
+static double weight_gradients(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows;
+    const int64_t widths[][2] = {{c->in, c->out}, {c->fused ? c->in : c->out, c->in}};
+    WeightGradients group = {.count = COUNT_OF(widths)};
+    double flops = 0;
+    for (int i = 0; i < group.count; i++) {
+        const int64_t in = widths[i][0], out = widths[i][1];
+        group.of[i].matmul = (Matmul){b->type,
+                                      b->type,
+                                      out,
+                                      in,
+                                      rows,
+                                      input(b, b->type, rows * out),
+                                      input(b, b->type, rows * in),
+                                      output(b, b->type, out * in),
+                                      .a_transposed = true,
+                                      .scale = 1};
+        flops += 2.0 * (double)(rows * in * out);
+    }
+    group.of[0].dbias = c->fused ? dbias(b, c->out) : NULL;
+    op_weight_gradients(b->device, &group);
+    return flops;
 }
 
 static double column_sum(Bench *b, const Case *c) {
@@ -457,6 +484,10 @@ static const Case LAYER[] = {
     LINEAR("out", .in = HIDDEN, .out = HIDDEN, .wide = true),
     LINEAR("up", .in = HIDDEN, .out = INNER),
     LINEAR("down", .in = INNER, .out = HIDDEN, .wide = true),
+    {"dw of qkv and out", weight_gradients, .in = HIDDEN, .out = 3L * HIDDEN, .fused = true},
+    {"dw of up and down", weight_gradients, .in = HIDDEN, .out = INNER},
+    {"dw of qkv and out 768", weight_gradients, .in = 768, .out = 2304, .fused = true},
+    {"dw of up and down 768", weight_gradients, .in = 768, .out = 3072},
     {"add_norm", add_norm, .in = HIDDEN},
     {"add_norm backward", add_norm_backward, .in = HIDDEN},
     {"gather", gather, .in = WORDS},

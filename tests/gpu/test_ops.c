@@ -37,8 +37,10 @@ FAMILY_TEST(attention_tf32_on_one_sm, in_tf32, try_attention_on_one_sm(&test, DT
 
 /* With two SMs, small matmuls get Hopper's fused kernel, and each block takes several tiles. */
 FAMILY_TEST(fused_matmuls_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
-            try_fused_matmuls(&test))
+            try_fused_matmuls(&test); try_matmul_rotary(&test))
 FAMILY_TEST(fused_matmuls, against_cpu, try_fused_matmuls(&test))
+FAMILY_TEST(weight_gradients_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
+            try_weight_gradients(&test))
 
 /* There each block takes many tiles, and sums them into one share of a table's gradient. */
 TEST(disentangled_fp16_on_one_sm) {

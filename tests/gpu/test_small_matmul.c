@@ -75,7 +75,7 @@ static void with_gelu(OpTest *test, DType type, Layer l) {
         back.dbias = OUTPUT(test, "dbias", type, 1, l.out, .typical = sqrt((double)l.rows));
         op_matmul_activation(test->device, &op, &gelu);
         op.c = back.dx;
-        op_matmul_activation_backward(test->device, &op, &back);
+        op_matmul_activation_backward(test->device, &op, &back, NULL);
     }
 }
 

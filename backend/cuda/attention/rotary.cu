@@ -1,8 +1,6 @@
 /* Rotary position embeddings. */
-#include "backend/cuda/tiles.cuh"
+#include "backend/cuda/attention/rotary.cuh"
 
-/* Angles reach thousands of radians, where only the library's sincosf is accurate. It is slow, so
- * a thread uses each sine and cosine for this many heads. */
 enum { HEADS_A_THREAD = 4 };
 
 /* A thread takes N pairs of each of its heads. Its heads lie `groups` apart, so that neighbouring
@@ -28,20 +26,10 @@ static __global__ void __launch_bounds__(TILE_THREADS) rotary_kernel(Rotary op, 
         high[h] = load_if<T, N>(live, op.x, first + h * step + half);
     }
 
-    const float position = op.inverse ? -op.positions[row] : op.positions[row];
-    Floats<N> sines, cosines;
+    const Rotation<N> rotation(op, row, column);
 #pragma unroll
-    for (int i = 0; i < N; i++)
-        sincosf(__fmul_rn(position, op.frequencies[column + i]), &sines.at[i], &cosines.at[i]);
-
-#pragma unroll
-    for (int h = 0; h < HEADS_A_THREAD; h++) {
-        if (first_head + h * groups >= op.heads)
-            break;
-        const Floats<N> a = widen(low[h]), b = widen(high[h]);
-        store_floats<T>(op.x, first + h * step, a * cosines - b * sines);
-        store_floats<T>(op.x, first + h * step + half, b * cosines + a * sines);
-    }
+    for (int h = 0; h < HEADS_A_THREAD && first_head + h * groups < op.heads; h++)
+        rotation.store(op, first + h * step, low[h], high[h]);
 }
 
 template <typename T, int N> static void launch(Device *device, const Rotary &op) {

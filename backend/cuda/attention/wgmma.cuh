@@ -54,19 +54,19 @@ DEVICE_FN void wgmma(Sums &c, const uint32_t (&a)[4], uint64_t b, bool add) {
              "r"(a[3]), "l"(b), "n"((int)INNER));
 }
 
-/* Keeps the compiler from moving other work on `c` across this point. */
-DEVICE_FN void fence_registers(Sums &c) {
-    asm volatile("" : ALL_SUMS::"memory");
-}
-
 #undef WGMMA_OF
 #undef WGMMA
 #undef ALL_SUMS
 #undef FOUR_SUMS
 
-template <int M> DEVICE_FN void fence_registers(Sums (&c)[M]) {
-    EACH(m, M) {
-        fence_registers(c[m]);
+/* Keeps the compiler from moving other work on `c` across this point. */
+DEVICE_FN void fence_registers(float &c) {
+    asm volatile("" : "+f"(c)::"memory");
+}
+
+template <typename Part, int N> DEVICE_FN void fence_registers(Part (&c)[N]) {
+    EACH(n, N) {
+        fence_registers(c[n]);
     }
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backend/cuda/activation.cuh"
+#include "backend/cuda/attention/rotary.cuh"
 #include "backend/cuda/matmul/tma.cuh"
 
 enum { TILE_M = 128, TILE_N = 256, HALF_N = TILE_N / 2, EPILOGUE_WARPS = 7, EPILOGUE_ROWS = 2 };
@@ -72,6 +73,31 @@ template <typename T> struct StoreEpilogue {
                 if (walk.has(row))
                     store_floats<T>(op.c, walk.at(row, op.c_stride),
                                     widen(walk.load(row)) + bias + widen(old[r]));
+        }
+    }
+};
+
+/* Stores c with its first heads rotated. A thread takes the same pairs of every head in a row. */
+template <typename T> struct RotaryEpilogue {
+    static constexpr bool PAIRS_HALVES = false;
+    static constexpr int HEAD_SIZE = 64, HALF = HEAD_SIZE / 2, LANES_A_ROW = HALF / PACK;
+    Matmul op;
+    Rotary rotary;
+
+    __device__ void prefetch(int top, int left) const {}
+
+    __device__ void run(ResultTile &result, int top, int left) const {
+        if (left >= rotary.heads * HEAD_SIZE)
+            return StoreEpilogue<T>{op}.run(result, top, left);
+        const int first_pair = threadIdx.x % LANES_A_ROW * PACK;
+        for (int row = threadIdx.x / LANES_A_ROW; row < TILE_M && top + row < op.m;
+             row += EPILOGUE_WARPS * WARP / LANES_A_ROW) {
+            const Rotation<PACK> rotation(rotary, top + row, first_pair);
+#pragma unroll
+            for (int column = first_pair; column < first_pair + TILE_N; column += HEAD_SIZE)
+                rotation.store(rotary, (top + row) * rotary.stride + left + column,
+                               load_if<T, PACK>(true, result.tile[row], column),
+                               load_if<T, PACK>(true, result.tile[row], column + HALF));
         }
     }
 };

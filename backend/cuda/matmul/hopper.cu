@@ -1,25 +1,20 @@
 /* Our own matmul for Hopper, for the epilogues and the low-rank term that cuBLASLt lacks.
  *
- * One block stays on each SM and takes 128 x 256 tiles of the result in turn. Its warps have three
- * roles, and hand work on through barriers:
+ * Its tiles are 128 x 256, and its blocks work as in pairs.cuh. Their warps have three roles, and
+ * hand work on through barriers:
  *
  *     one thread loads a and b with TMA, through a ring of three stages;
  *     two warpgroups multiply with wgmma, and leave the tile in shared memory;
- *     seven warps run the epilogue on that tile.
- *
- * Blocks come in pairs with one tile above the other. Each loads half of their b, for both. */
-#include "backend/cuda/matmul/boxes.cuh"
+ *     seven warps run the epilogue on that tile. */
 #include "backend/cuda/matmul/epilogues.cuh"
 #include "backend/cuda/matmul/matmul.h"
+#include "backend/cuda/matmul/pairs.cuh"
 
 enum {
-    TILE_K = BOX_WIDTH,
     STAGES = 3,
-    PAIR = 2,
     LOADING_WARP = EPILOGUE_WARPS,
     MULTIPLYING_WARPS = 2 * GROUP_WARPS,
     THREADS = (LOADING_WARP + 1 + MULTIPLYING_WARPS) * WARP,
-    /* Tiles go down a band of this many columns of tiles, so that its part of b stays in L2. */
     BAND = 16,
 };
 
@@ -50,24 +45,14 @@ struct Work {
 
 /* Calls `visit(top, left, number)` for each of the block's tiles. */
 template <typename Visit> DEVICE_FN void each_tile(const Work &work, Visit visit) {
-    const int count = work.pairs_down * work.tiles_across, in_band = work.pairs_down * BAND;
+    const int count = work.pairs_down * work.tiles_across;
     for (int at = blockIdx.x / PAIR, number = 0; at < count; at += gridDim.x / PAIR, number++) {
-        const int band_left = at / in_band * BAND, rest = at % in_band;
-        const int across = min(BAND, work.tiles_across - band_left);
-        visit((rest / across * PAIR + blockIdx.x % PAIR) * TILE_M,
-              (band_left + rest % across) * work.tile_step, number);
+        const TilePlace tile = tile_in_band<BAND>(at, work.pairs_down, work.tiles_across);
+        visit(tile.down * TILE_M, tile.across * work.tile_step, number);
     }
 }
 
-/* A place in the ring of stages. */
-struct Cursor {
-    int stage, lap;
-
-    __device__ void advance() {
-        if (++stage == STAGES)
-            stage = 0, lap++;
-    }
-};
+typedef RingCursor<STAGES> Cursor;
 
 /* ---- Loading ---- */
 
@@ -94,54 +79,37 @@ template <Inner B_INNER> DEVICE_FN void load_tiles(Shared &shared, const Work &w
         load_term<B_INNER>(shared, at, work.full_rank, top, half_left);
         load_term<B_INNER>(shared, at, work.low_rank, top, half_left);
     });
-    /* The block must not end while its twin has yet to arrive at its barriers. */
-    for (int i = 0; i < STAGES; i++, at.advance())
-        shared.stage_empty[at.stage].await(at.lap - 1);
+    await_twin(shared.stage_empty, at);
 }
 
 /* ---- Multiplying ---- */
 
+typedef WideSums<HALF_N> TileSums[2];
+
 /* Multiplies the first `DEPTH` of a stage. While one warpgroup waits, the other has the tensor
  * cores. A wgmma of the tile's whole width would not compile for a block this large. */
 template <typename T, Inner B_INNER, int DEPTH>
-DEVICE_FN void multiply_stage(Shared &shared, Cursor &at, WideSums (&sums)[2], int group,
-                              bool add) {
+DEVICE_FN void multiply_stage(Shared &shared, Cursor &at, TileSums &sums, int group, bool add) {
     const Stage &stage = shared.stages[at.stage];
     shared.stage_full[at.stage].await(at.lap);
     wgmma_begin();
     EACH(k, DEPTH / 16) EACH(half, 2) {
-        wide_wgmma<T, B_INNER>(sums[half], describe_boxes<ALONG_ROWS>(&stage.a[group], k),
-                               describe_boxes<B_INNER>(stage.b[half], k), add || k > 0);
+        wide_wgmma<T, ALONG_ROWS, B_INNER>(sums[half],
+                                           describe_boxes<ALONG_ROWS>(&stage.a[group], k),
+                                           describe_boxes<B_INNER>(stage.b[half], k), add || k > 0);
     }
-    wgmma_finish();
-    fence_registers(sums[0]);
-    fence_registers(sums[1]);
+    wgmma_finish(sums);
     if (lane_id() < PAIR)
         shared.stage_empty[at.stage].arrive_in(lane_id());
     at.advance();
 }
 
-template <typename T>
-DEVICE_FN void store_sums(ResultTile &result, const WideSums (&sums)[2], int warp, float scale) {
-    const uint32_t row =
-        shared_address(&result.tile[16 * warp + lane_id() % 16][lane_id() / 16 * 8]);
-    EACH(half, 2) EACH(n, HALF_N / 16) {
-        uint32_t words[4];
-        EACH(i, 4) {
-            const float *pair = &sums[half][2 * n + i / 2][i % 2 * 2];
-            words[i] = round_two<T>(scale * pair[0], scale * pair[1]);
-        }
-        stmatrix(row + sizeof(T) * (HALF_N * half + 16 * n), words);
-    }
-}
-
 template <typename T, Inner B_INNER>
 DEVICE_FN void multiply_tiles(Shared &shared, const Work &work) {
-    /* The shuffle tells the compiler that the whole warp has one value. */
-    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0) - (LOADING_WARP + 1);
+    const int warp = uniform_warp_id() - (LOADING_WARP + 1);
     const int group = warp / GROUP_WARPS;
     Cursor at = {};
-    WideSums sums[2] = {};
+    TileSums sums = {};
     each_tile(work, [&](int, int, int number) {
         for (int k = 0; k < work.full_rank.k; k += TILE_K)
             multiply_stage<T, B_INNER, TILE_K>(shared, at, sums, group, k > 0);
@@ -152,7 +120,10 @@ DEVICE_FN void multiply_tiles(Shared &shared, const Work &work) {
                 multiply_stage<T, B_INNER, TILE_K>(shared, at, sums, group, true);
         }
         shared.result_empty.await(number - 1);
-        store_sums<T>(shared.result, sums, warp, work.scale);
+        EACH(half, 2) {
+            stash_sums<T, HALF_N>(&shared.result.tile[16 * warp + lane_id() % 16][half * HALF_N],
+                                  sums[half], work.scale);
+        }
         shared.result_full.arrive();
     });
 }
@@ -224,11 +195,8 @@ static void launch(Device *device, const Matmul &op, const Epilogue &epilogue) {
                        HALVES ? HALF_N : TILE_N,
                        HALVES ? (int)op.n / 2 : HALF_N,
                        op.scale};
-    const auto kernel = matmul_kernel<T, B_INNER, Epilogue>;
-    const int pairs = min(work.pairs_down * work.tiles_across, device->gpu.sm_count / PAIR);
-    CUDA_CHECK(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
-    launch_early_with_shared(device, kernel, PAIR * pairs, THREADS, sizeof(Shared), work, epilogue);
+    launch_pairs(device, matmul_kernel<T, B_INNER, Epilogue>, work.pairs_down * work.tiles_across,
+                 THREADS, sizeof(Shared), work, epilogue);
 }
 
 /* The share of the SMs' time that the tiles take up, as they finish in waves. */
@@ -248,23 +216,25 @@ static bool suits(Device *device, const Matmul *op) {
            has_elements(op->m, op->n) && (gpu->sm_count == PAIR || occupancy(gpu, op) > 0.7);
 }
 
-/* Calls `use` with a value of the op's element type. */
-template <typename Use> static void with_16_bits(const Matmul *op, Use use) {
-    op->type == DTYPE_F16 ? use(__half()) : use(__nv_bfloat16());
-}
-
 bool matmul_hopper(Device *device, const Matmul *args) {
     Matmul op = *args;
     op.c_stride = op.c_stride ? op.c_stride : op.n;
     if (!suits(device, &op))
         return false;
-    with_16_bits(&op, [&](auto element) {
-        typedef decltype(element) T;
-        if (op.b_transposed)
-            launch<T, ALONG_ROWS>(device, op, StoreEpilogue<T>{op});
-        else
-            launch<T, DOWN_COLUMNS>(device, op, StoreEpilogue<T>{op});
-    });
+    if (op.b_transposed)
+        WITH_16_BITS(op.type, T, launch<T, ALONG_ROWS>(device, op, StoreEpilogue<T>{op}));
+    else
+        WITH_16_BITS(op.type, T, launch<T, DOWN_COLUMNS>(device, op, StoreEpilogue<T>{op}));
+    return true;
+}
+
+bool cuda_matmul_rotary(Device *device, const Matmul *args, const Rotary *rotary) {
+    const Matmul op = matmul_with_strides(*args);
+    const bool whole_tiles = rotary->head_size == RotaryEpilogue<__half>::HEAD_SIZE &&
+                             rotary->heads * rotary->head_size % TILE_N == 0;
+    if (!suits(device, &op) || !op.b_transposed || op.bias || op.add || !whole_tiles)
+        return false;
+    WITH_16_BITS(op.type, T, launch<T, ALONG_ROWS>(device, op, RotaryEpilogue<T>{op, *rotary}));
     return true;
 }
 
@@ -277,7 +247,7 @@ static bool with_form(Device *device, const Matmul *op, const Activation *activa
         return false;
     const auto attempt = [&](auto form) {
         if (form.matches(*activation))
-            with_16_bits(op, [&](auto element) { use(element, form); });
+            WITH_16_BITS(op->type, T, use(T(), form));
         return form.matches(*activation);
     };
     return attempt(Gelu()) || attempt(GatedGelu()) || attempt(ReluWithDropout()) ||

@@ -16,14 +16,16 @@ void cublas_close(Cublas *cublas);
  * fast only when k is small. All three strides must be given. */
 void matmul_plain(Device *device, const Matmul *op);
 
-/* Our own kernel for large 16-bit matmuls on Hopper: alone, and as Backend's fused ops. Each
+/* Our own kernels for large 16-bit matmuls on Hopper: alone, and as Backend's fused ops. Each
  * returns false, with nothing queued, if the GPU or the op does not suit it. */
 bool matmul_hopper(Device *device, const Matmul *op);
 bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *activation);
 bool cuda_matmul_activation_backward(Device *device, const Matmul *op,
                                      const ActivationBackward *back);
+bool cuda_matmul_rotary(Device *device, const Matmul *op, const Rotary *rotary);
+bool cuda_weight_gradients(Device *device, const WeightGradients *gradients);
 
-/* The same three for matmuls that take only a few microseconds. */
+/* The first three again, for matmuls that take only a few microseconds. */
 bool matmul_small(Device *device, const Matmul *op);
 bool matmul_small_activation(Device *device, const Matmul *op, const Activation *activation);
 bool matmul_small_activation_backward(Device *device, const Matmul *op,

@@ -53,14 +53,6 @@ typedef float TileSums[PIPELINES * SIDE][SIDE + 8];
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* True in one lane. The compiler knows that, and issues TMA with no loop over the lanes. */
-DEVICE_FN bool elect_one() {
-    int elected;
-    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
-                 : "=r"(elected));
-    return elected;
-}
-
 struct Pipeline {
     SmallStage *stages;
     Barrier *full, *empty;

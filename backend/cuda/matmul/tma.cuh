@@ -82,6 +82,19 @@ struct Barrier {
     }
 };
 
+/* The thread's warp. The shuffle tells the compiler that all its lanes have one value. */
+DEVICE_FN int uniform_warp_id() {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+}
+
+/* True in one lane. The compiler knows that, and issues TMA with no loop over the lanes. */
+DEVICE_FN bool elect_one() {
+    int elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected;
+}
+
 /* Every thread of the cluster calls this between the barriers' init and their first use. */
 DEVICE_FN void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;"

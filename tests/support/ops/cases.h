@@ -6,6 +6,8 @@
 
 void try_matmul(OpTest *test);
 void try_fused_matmuls(OpTest *test); /* with an activation or a low-rank term */
+void try_matmul_rotary(OpTest *test);
+void try_weight_gradients(OpTest *test);
 void try_column_sum(OpTest *test);
 void try_adapters(OpTest *test); /* LoRA's thin matmuls */
 void try_add_norm(OpTest *test);
@@ -64,6 +66,7 @@ ActivationKind activation_kind_in(const char *options);
     }
 #define TEST_EACH_FAMILY(open)                                                          \
     FAMILY_TEST(matmul, open, try_matmul(&test); try_column_sum(&test))                 \
+    FAMILY_TEST(weight_gradients, open, try_weight_gradients(&test))                    \
     FAMILY_TEST(adapters, open, try_adapters(&test))                                    \
     FAMILY_TEST(add_norm, open, try_add_norm(&test))                                    \
     FAMILY_TEST(add_norm_backward, open, try_add_norm_backward(&test))                  \

@@ -173,15 +173,21 @@ static void matmul_activation_case(OpTest *test, DType type, Sizes sizes, const 
                                  .scale = has(options, "scale") ? 0.375f : 1};
         activation.bias = has(options, "bias") ? INPUT(test, "bias", type, 1, width) : NULL;
         if (backward) {
-            activation.x = INPUT(test, "x", type, rows, x_width, .std = 2);
-            ActivationBackward back = {activation,
-                                       .dx = OUTPUT(test, "dx", type, rows, x_width, .typical = 1)};
-            back.dy = op.c = gated ? op_test_operand(test, (Operand){"dy", type, rows, width,
-                                                                     .role = ROLE_SCRATCH})
-                                   : back.dx;
+            const bool in_place = has(options, "dx=x");
+            void *x = op_test_operand(test, (Operand){"x", type, rows, x_width,
+                                                      in_place ? ROLE_UPDATED : ROLE_INPUT,
+                                                      .std = 2, .typical = 1});
+            activation.x = x;
+            ActivationBackward back = {
+                activation,
+                .dx = in_place ? x : OUTPUT(test, "dx", type, rows, x_width, .typical = 1)};
+            back.dy = op.c = gated || in_place
+                                 ? op_test_operand(test, (Operand){"dy", type, rows, width,
+                                                                   .role = ROLE_SCRATCH})
+                                 : back.dx;
             if (has(options, "dbias"))
                 back.dbias = OUTPUT(test, "dbias", type, 1, width, .typical = sqrt((double)rows));
-            op_matmul_activation_backward(test->device, &op, &back);
+            op_matmul_activation_backward(test->device, &op, &back, NULL);
         } else {
             activation.y = OUTPUT(test, "y", type, rows, width, .typical = 1);
             activation.x = op.c = has(options, "y=x")
@@ -197,11 +203,12 @@ void try_fused_matmuls(OpTest *test) {
     static const char *const ACTIVATIONS[] = {"gelu bias",
                                               "relu dropout scale y=x",
                                               "gelu_new gated dropout scale",
-                                              "backward gelu bias dbias",
+                                              "backward gelu bias dbias dx=x",
                                               "backward relu dropout",
                                               "gelu gated scale",
-                                              "backward gelu gated",
+                                              "backward gelu gated dx=x",
                                               "silu bias",
+                                              "backward silu gated dx=x",
                                               "backward gelu_new gated dropout"};
     static const char *const LOW_RANKS[] = {"b' rank-16 bias", "b' rank-48 scale strided",
                                             "rank-16 add strided", "rank-72"};
@@ -212,6 +219,42 @@ void try_fused_matmuls(OpTest *test) {
             }
             EACH(options, LOW_RANKS) {
                 matmul_case(test, (TypePair){type, type}, *sizes, *options);
+            }
+        }
+}
+
+/* Coarse operands make every sum exact, whatever its order. */
+static WeightGradient weight_gradient(OpTest *test, DType type, Sizes sizes, bool biased) {
+    const int64_t m = sizes.m, n = sizes.n, k = sizes.k;
+    Matmul op = {type, type, m, n, k, .a_stride = padded(m), .a_transposed = true, .scale = 0.5f};
+    op.a = INPUT(test, "dy", type, k, m, .stride = op.a_stride, .step = 0.25f);
+    op.b = INPUT(test, "x", type, k, n, .step = 0.25f);
+    op.c = OUTPUT(test, "dweight", type, m, n, .exact = true);
+    return (WeightGradient){op, biased ? OUTPUT(test, "dbias", type, 1, m, .exact = true) : NULL};
+}
+
+/* Each of Hopper's shapes of tile suits some of these best, and a width of 37 suits none. */
+void try_weight_gradients(OpTest *test) {
+    static const Sizes GROUPS[][MOST_WEIGHT_GRADIENTS] = {
+        {{8, 8, 1}},
+        {{248, 120, 70}, {72, 376, 300}},
+        {{256, 256, 64}, {504, 248, 129}, {248, 512, 330}, {256, 2552, 5}},
+        {{384, 192, 426}, {760, 376, 33}, {376, 568, 426}},
+        {{248, 184, 200}, {256, 568, 65}},
+        {{768, 3072, 130}, {3072, 768, 130}},
+        {{1024, 1024, 700}, {3072, 1024, 700}},
+        {{64, 64, 0}, {64, 37, 20}}};
+    for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
+        for (int number = 0; number < 2 * COUNT_OF(GROUPS); number++) {
+            const Sizes *sizes = GROUPS[number / 2];
+            const bool biased = number % 2;
+            OP_CASE(test, sizes->m * sizes->n * sizes->k / 10, "weight_gradients %s group %d%s",
+                    dtype_name(type), number / 2, biased ? " biased" : "") {
+                WeightGradients group = {0};
+                for (int i = 0; i < MOST_WEIGHT_GRADIENTS && sizes[i].m; i++)
+                    group.of[group.count++] =
+                        weight_gradient(test, type, sizes[i], biased && i != 2);
+                op_weight_gradients(test->device, &group);
             }
         }
 }

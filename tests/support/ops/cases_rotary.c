@@ -11,27 +11,32 @@ typedef struct {
     bool skewed;
 } RotaryShape;
 
-static void rotary_case(OpTest *test, DType type, RotaryShape shape, bool inverse) {
-    const int64_t width = (int64_t)shape.heads * shape.head_size;
+/* Returns the op without its x. */
+static Rotary rotary_of(OpTest *test, DType type, RotaryShape shape, bool inverse) {
     int32_t positions[MOST_ROWS];
     float frequencies[LARGEST_HEAD / 2];
     for (int32_t row = 0; row < shape.rows; row++)
         positions[row] = row % 2 ? row / 2 : LAST_POSITION - 5 * row;
     for (int32_t i = 0; i < shape.head_size / 2; i++)
         frequencies[i] = powf(160000, -2.0f * (float)i / (float)shape.head_size);
+    Rotary op = {.type = type,
+                 .rows = shape.rows,
+                 .stride = (int64_t)shape.heads * shape.head_size + shape.gap,
+                 .heads = shape.heads,
+                 .head_size = shape.head_size,
+                 .inverse = inverse};
+    op.positions = op_test_ints(test, "positions", positions, op.rows);
+    op.frequencies =
+        INPUT(test, "frequencies", DTYPE_F32, 1, op.head_size / 2, .data = frequencies);
+    return op;
+}
 
+static void rotary_case(OpTest *test, DType type, RotaryShape shape, bool inverse) {
+    const int64_t width = (int64_t)shape.heads * shape.head_size;
     OP_CASE(test, shape.rows * width, "rotary %s %d rows of %dx%d gap %d%s%s", dtype_name(type),
             shape.rows, shape.heads, shape.head_size, shape.gap, shape.skewed ? " skewed" : "",
             inverse ? " inverse" : "") {
-        Rotary op = {.type = type,
-                     .rows = shape.rows,
-                     .stride = width + shape.gap,
-                     .heads = shape.heads,
-                     .head_size = shape.head_size,
-                     .inverse = inverse};
-        op.positions = op_test_ints(test, "positions", positions, op.rows);
-        op.frequencies =
-            INPUT(test, "frequencies", DTYPE_F32, 1, op.head_size / 2, .data = frequencies);
+        Rotary op = rotary_of(test, type, shape, inverse);
         test->skewed = shape.skewed;
         /* An angle that was reduced carelessly would be off by 1e-4 at the last position. */
         op.x = UPDATED(test, "x", type, op.rows, width, .stride = op.stride, .typical = 1,
@@ -57,4 +62,30 @@ void try_rotary(OpTest *test) {
             rotary_case(test, type, *shape, true);
         }
     }
+}
+
+/* Coarse operands make every sum exact, so that both devices rotate the same values. */
+static void matmul_rotary_case(OpTest *test, DType type, RotaryShape shape) {
+    const int64_t m = shape.rows, n = (int64_t)shape.heads * shape.head_size + shape.gap, k = 72;
+    OP_CASE(test, m * n * k / 10, "matmul_rotary %s %d rows of %dx%d gap %d", dtype_name(type),
+            shape.rows, shape.heads, shape.head_size, shape.gap) {
+        Rotary rotary = rotary_of(test, type, shape, false);
+        Matmul op = {type, type, m, n, k, .b_transposed = true, .scale = 0.5f};
+        op.a = INPUT(test, "a", type, m, k, .step = 0.25f);
+        op.b = INPUT(test, "b", type, n, k, .std = 0.25f, .step = 0.0625f);
+        rotary.x = op.c = OUTPUT(test, "x", type, m, n, .typical = 1, .noise = 1e-6);
+        op_matmul_rotary(test->device, &op, &rotary);
+    }
+}
+
+void try_matmul_rotary(OpTest *test) {
+    static const RotaryShape SHAPES[] = {
+        {.rows = 19, .heads = 4, .head_size = 64, .gap = 128},
+        {.rows = 300, .heads = 24, .head_size = 64, .gap = 768},
+        {.rows = 130, .heads = 6, .head_size = 64, .gap = 192},
+    };
+    for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
+        EACH(shape, SHAPES) {
+            matmul_rotary_case(test, type, *shape);
+        }
 }

@@ -1,0 +1,46 @@
+/* What the large matmuls share. One block stays on each SM and takes tiles of the result in turn.
+ * Blocks come in pairs with one tile above the other, and each loads half of their b, for both. */
+#pragma once
+
+#include "backend/cuda/matmul/boxes.cuh"
+
+enum { PAIR = 2, TILE_K = BOX_WIDTH };
+
+/* A place in a ring of stages. */
+template <int STAGES> struct RingCursor {
+    int stage, lap;
+
+    __device__ void advance() {
+        if (++stage == STAGES)
+            stage = 0, lap++;
+    }
+};
+
+/* A tile's place in the result, counted in tiles. */
+struct TilePlace {
+    int down, across;
+};
+
+/* The block's tile of the pair with that number. Pairs go down a band of BAND columns of tiles, so
+ * that those which run at one time find each other's operands in L2. */
+template <int BAND> DEVICE_FN TilePlace tile_in_band(int number, int pairs_down, int tiles_across) {
+    const int in_band = pairs_down * BAND;
+    const int band_left = number / in_band * BAND, rest = number % in_band;
+    const int across = min(BAND, tiles_across - band_left);
+    return {rest / across * PAIR + (int)(blockIdx.x % PAIR), band_left + rest % across};
+}
+
+/* A block must not end while its twin has yet to arrive at its barriers. */
+template <int STAGES> DEVICE_FN void await_twin(Barrier (&empty)[STAGES], RingCursor<STAGES> at) {
+    for (int i = 0; i < STAGES; i++, at.advance())
+        empty[at.stage].await(at.lap - 1);
+}
+
+template <typename... Parameters>
+static inline void launch_pairs(Device *device, void (*kernel)(Parameters...), int pairs,
+                                int threads, size_t shared_bytes, const Parameters &...arguments) {
+    CUDA_CHECK(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    launch_early_with_shared(device, kernel, PAIR * min(pairs, device->gpu.sm_count / PAIR),
+                             threads, shared_bytes, arguments...);
+}
