@@ -3,8 +3,11 @@
 #include <math.h>
 
 /* Shares of the peak rates that long kernels reach, as measured on an H100. */
-static const double MATMUL_EFFICIENCY = 0.66, FP32_MATMUL_EFFICIENCY = 0.72,
-                    MEMORY_EFFICIENCY = 0.8;
+static const double MEMORY_EFFICIENCY = 0.8;
+
+static double matmul_efficiency(GpuMath math) {
+    return math == GPU_MATH_FP32 ? 0.72 : math == GPU_MATH_TF32 ? 0.5 : 0.66;
+}
 
 DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32) {
     DeviceRates rates = {.scalar_flops = gpu_peak_flops(gpu, GPU_MATH_FP32),
@@ -13,8 +16,7 @@ DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32) {
                          .has_wgmma = gpu->has_wgmma};
     for (DType type = 0; type < COUNT_OF(rates.matmul_flops); type++) {
         const GpuMath math = gpu_math_of(type, tf32);
-        const double share = math == GPU_MATH_FP32 ? FP32_MATMUL_EFFICIENCY : MATMUL_EFFICIENCY;
-        rates.matmul_flops[type] = share * gpu_peak_flops(gpu, math);
+        rates.matmul_flops[type] = matmul_efficiency(math) * gpu_peak_flops(gpu, math);
     }
     return rates;
 }
