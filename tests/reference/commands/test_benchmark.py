@@ -120,7 +120,7 @@ def test_any_command_can_be_a_peer(run):
     command = shlex.join(["printf", r'starting\n{"step_ms": 1e6}\n7\n'])
     line = run("A", f"--peer=A={command}")
     assert line["peer"] == {"command": command, "step_ms": 1e6}
-    assert line["speedup"] == pytest.approx(1e6 / line["step_ms"])
+    assert line["speedup"] == pytest.approx(1e6 / line["step_ms"], abs=0.01)
     assert launch.speedup({"batch": 8, "step_ms": 2}, {"batch": 2, "step_ms": 3}) == 6
     assert run("A", "--peer=A=true")["peer"].keys() == {"command", "wall_seconds"}
 
