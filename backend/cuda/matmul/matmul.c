@@ -291,11 +291,8 @@ static void multiply(Device *device, Matmul op) {
 void cuda_matmul(Device *device, const Matmul *op) {
     if (op->m == 0 || op->n == 0)
         return;
-    static const char *own;
-    if (!own)
-        if (*own && (*own == 'a' || op->b_transposed) && matmul_hopper(device, op))
-            if (op->low_rank.rank && matmul_hopper(device, op))
-                return;
+    if (op->low_rank.rank && matmul_hopper(device, op))
+        return;
     multiply(device, *op);
     if (op->low_rank.rank)
         multiply(device, matmul_of_low_rank(*op));
