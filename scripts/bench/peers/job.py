@@ -69,14 +69,25 @@ def wait(job: Job) -> None:
         torch.cuda.synchronize()
 
 
+def warm_up_batches(job: Job, batches: list[Any]) -> list[Any]:
+    """On a GPU, PyTorch builds attention's kernels for each new shape, so each is seen once."""
+
+    def shape_of(batch: Settings | list[Settings]) -> tuple[object, ...]:
+        parts = batch if isinstance(batch, list) else [batch]
+        return tuple(tensor.shape for part in parts for tensor in part.values())
+
+    shapes = {shape_of(batch): batch for batch in batches} if job.device == "cuda" else {}
+    return [*shapes.values(), *[batches[0]] * (WARM_UP_STEPS - len(shapes))]
+
+
 def measure(
     job: Job, step: Callable[[Any], object], batches: list[Any], key: str = "step_ms"
 ) -> Settings:
     """The median of the rounds' mean times, as for Ballast. Warm-up includes any compiling."""
-    upcoming = itertools.cycle(batches)
-    for _ in range(WARM_UP_STEPS):
-        step(next(upcoming))
+    for batch in warm_up_batches(job, batches):
+        step(batch)
     wait(job)
+    upcoming = itertools.cycle(batches)
     means, total = [], 0.0
     for _ in range(ROUNDS):
         start, steps = time.perf_counter(), 0

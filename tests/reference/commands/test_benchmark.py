@@ -19,7 +19,7 @@ import benchmark
 import benchmark_planner
 from bench import inputs, rows, timing
 from bench.peers import launch, training
-from bench.peers.job import Job
+from bench.peers.job import Job, warm_up_batches
 
 SECONDS = 0.1
 TINY_BERT = rows.bert(64, 1) | {"intermediate_size": 32}
@@ -114,6 +114,16 @@ def test_the_lora_peer_trains_only_adapters_and_the_head():
     assert sum("qa_outputs" in name for name in trained) == len(trained) - 2 * 6 == 2
     for name, parameter in model.named_parameters():
         assert parameter.dtype == (torch.float32 if name in trained else torch.bfloat16)
+
+
+def test_a_peer_warms_up_on_each_shape():
+    def widths(device, *widths):
+        job = Job("eager", {}, {"device": device}, "", 1, 1, SECONDS)
+        batches = [[{"input_ids": torch.zeros(1, width)}] for width in widths]
+        return [batch[0]["input_ids"].shape[1] for batch in warm_up_batches(job, batches)]
+
+    assert widths("cuda", 8, 16, 8, 24, 32, 16) == [8, 16, 24, 32]
+    assert widths("cuda", 8, 8) == widths("cpu", 8, 16) == [8, 8, 8]
 
 
 def test_any_command_can_be_a_peer(run):
