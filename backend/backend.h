@@ -13,6 +13,7 @@
 
 #include "backend/gpu/info.h"
 #include "backend/ops.h"
+#include "backend/search/ops.h"
 #include "backend/update.h"
 #include "base/error.h"
 
@@ -65,6 +66,8 @@ typedef struct Event Event;
     OP(answer_loss, AnswerLoss)                      \
     OP(squared_error, SquaredError)                  \
     OP(top_k, TopK)                                  \
+    OP(next_tokens, NextTokens)                      \
+    OP(search_step, SearchStep)                      \
     OP(square_sums, SquareSums)                      \
     OP(grad_check, GradCheck)                        \
     OP(update, Update)                               \

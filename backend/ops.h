@@ -35,6 +35,7 @@ typedef struct {
     const float
         *residual; /* optional, with `add` and a dense fp32 c: is read instead of the old c */
     LowRank low_rank;
+    bool b_is_settled; /* the op just before does not write b, so it may be read early */
 } Matmul;
 
 /* The matmul that adds the low-rank term to the result of the rest. */
@@ -46,6 +47,7 @@ SHARED_FN Matmul matmul_of_low_rank(Matmul op) {
     op.bias = NULL;
     op.residual = NULL;
     op.add = true;
+    op.b_is_settled = false;
     return op;
 }
 
@@ -337,7 +339,8 @@ typedef struct {
 
 /* Attention in one step of generation: out = softmax(q k' + bias) v, where every query is at the
  * position of its last key. The queries of a group, which are neighbours, share their keys. A group
- * with no keys gets zeros. The places of the keys are read early, so no op may write them. */
+ * with no keys gets zeros. The op just before may not write the places of the keys, which are read
+ * early; nor, with `newest`, the cache or the bias. */
 typedef struct {
     DType type;
     int32_t groups, group_size, heads, head_size;

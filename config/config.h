@@ -14,6 +14,7 @@
 #include <stdio.h>
 
 #include "backend/backend.h"
+#include "backend/search/options.h"
 #include "config/batch_size.h"
 #include "config/memory_settings.h"
 #include "config/report_settings.h"
@@ -22,7 +23,6 @@
 #include "config/schedule_settings.h"
 #include "data/task_data.h"
 #include "hub/hub.h"
-#include "model/generate/beam_search.h"
 #include "model/tuning/tuning.h"
 #include "zero/optimizer.h"
 

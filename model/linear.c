@@ -135,6 +135,7 @@ static Matmul start_forward(const Pass *pass, const LinearCall *call, void *c) {
                  .n = linear->out,
                  .k = linear->in,
                  .b_transposed = true,
+                 .b_is_settled = pass->batch->decoding != NULL,
                  .bias = adds_bias(call) ? fused_values(pass, &linear->bias, linear->out) : NULL,
                  .scale = linear->scale * linear->y_scale / linear->x_scale,
                  .c = c};

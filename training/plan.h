@@ -3,9 +3,9 @@
  * A plan is a plain value that borrows all it points to. */
 #pragma once
 
+#include "backend/search/options.h"
 #include "config/memory_settings.h"
 #include "data/spec.h"
-#include "model/generate/beam_search.h"
 #include "model/packing.h"
 #include "zero/partition.h"
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/ops.h"
+#include "backend/search/ops.h"
 
 void cpu_matmul(const Matmul *op);
 void cpu_column_sum(const ColumnSum *op);
@@ -45,3 +46,7 @@ void cpu_binary_cross_entropy(const BinaryCrossEntropy *op);
 void cpu_answer_loss(const AnswerLoss *op);
 void cpu_squared_error(const SquaredError *op);
 void cpu_top_k(const TopK *op);
+/* One row of that, on the calling thread. Returns whether the row's softmax is finite. */
+bool cpu_top_k_of_row(const TopK *op, int64_t row);
+void cpu_next_tokens(const NextTokens *op);
+void cpu_search_step(const SearchStep *op);

@@ -190,20 +190,21 @@ static void choose_columns(const float *logits, int64_t width, int32_t k, int32_
     }
 }
 
-static void top_k_rows(const void *args, RowBlock *block) {
-    const TopK *op = args;
-    float *room = thread_floats(op->width);
-    for (int64_t row = block->first; row < block->end; row++) {
-        const float *logits = op->logits + row * stride_or(op->stride, op->width);
-        int32_t *columns = op->columns + row * op->k;
-        choose_columns(logits, op->width, op->k, columns);
-        Softmax normalizer = softmax(logits, room, op->width);
-        for (int32_t i = 0; i < op->k; i++) {
-            const float logit = logits[columns[i]];
-            op->scores[row * op->k + i] =
-                op->keeps_logits ? logit : (float)log_prob(normalizer, logit);
-        }
+bool cpu_top_k_of_row(const TopK *op, int64_t row) {
+    const float *logits = op->logits + row * stride_or(op->stride, op->width);
+    int32_t *columns = op->columns + row * op->k;
+    choose_columns(logits, op->width, op->k, columns);
+    const Softmax normalizer = softmax(logits, thread_floats(op->width), op->width);
+    for (int32_t i = 0; i < op->k; i++) {
+        const float logit = logits[columns[i]];
+        op->scores[row * op->k + i] = op->keeps_logits ? logit : (float)log_prob(normalizer, logit);
     }
+    return isfinite(log_prob(normalizer, 0));
+}
+
+static void top_k_rows(const void *op, RowBlock *block) {
+    for (int64_t row = block->first; row < block->end; row++)
+        cpu_top_k_of_row(op, row);
 }
 
 void cpu_top_k(const TopK *op) {

@@ -206,6 +206,7 @@ static bool count_if(Device *device, bool queued) {
 static bool matmul_activation(Device *device, const Matmul *op, const Activation *activation) {
     cuda_of(device)->compute_calls++;
     return count_if(device, cuda_matmul_activation(device, op, activation) ||
+                                matmul_skinny_activation(device, op, activation) ||
                                 matmul_small_activation(device, op, activation));
 }
 

@@ -1,140 +1,7 @@
-/* What is done with logits: the losses, and the likeliest columns.
- *
- * A block takes one softmax and passes over it several times. Only the first pass goes to memory:
- * for a vocabulary the block fills an SM, whose cache holds the row. */
-#include "backend/cuda/approximate.cuh"
-#include "backend/cuda/tiles.cuh"
+/* The losses of logits. A block takes one softmax at a time. */
+#include "backend/cuda/logits.cuh"
 
-enum { MOST_THREADS = 1024, MOST_LOSS_BLOCKS = 1 << 16, SPAN_THREADS = 128, CLASS_THREADS = 128 };
-enum { QUAD = 4, IN_FLIGHT = 4 }; /* logits in 16 bytes; loads that a thread issues together */
-
-/* The logits of one softmax. Packs are read only where `step` is 1 and the row is padded to them.
- */
-struct Logits {
-    const float *first;
-    int64_t count, step;
-};
-
-/* Calls visit(index, pack) on this thread's share of the packs. Logits past the end read `fill`. */
-template <int N, typename Visit>
-DEVICE_FN void for_each_pack(Logits logits, float fill, Visit visit) {
-    const int stride = blockDim.x * N;
-    for (int64_t base = threadIdx.x * N; base < logits.count; base += IN_FLIGHT * stride) {
-        Floats<N> x[IN_FLIGHT];
-#pragma unroll
-        for (int p = 0; p < IN_FLIGHT; p++) {
-            const int64_t index = base + p * stride;
-            x[p] =
-                widen(load_if<float, N>(index < logits.count, logits.first, index * logits.step));
-        }
-#pragma unroll
-        for (int p = 0; p < IN_FLIGHT; p++) {
-            const int64_t index = base + p * stride;
-            const int left = min64(logits.count - index, N);
-            if (left <= 0)
-                break;
-#pragma unroll
-            for (int i = 1; i < N; i++)
-                x[p].at[i] = i < left ? x[p].at[i] : fill;
-            visit(index, x[p]);
-        }
-    }
-}
-
-/* The peak is kept apart from the logarithm, as their sum would round away small losses. */
-struct Softmax {
-    float peak, sum; /* of exp(logit - peak); NaN if a logit is NaN or +inf */
-
-    __device__ float chance(float logit) const {
-        return quick_exp(logit - peak) * quick_reciprocal(sum);
-    }
-    __device__ float log_chance(float logit) const {
-        return logit - peak - logf(sum);
-    }
-};
-
-template <int N> DEVICE_FN Softmax softmax_of(Logits logits) {
-    float peak = -INFINITY, sum = 0;
-    for_each_pack<N>(logits, -INFINITY, [&](int64_t, Floats<N> x) {
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            peak = fmaxf(peak, x.at[i]);
-    });
-    peak = block_max(peak);
-    for_each_pack<N>(logits, -INFINITY, [&](int64_t, Floats<N> x) {
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            sum += quick_exp(x.at[i] - peak);
-    });
-    return {peak, block_sum(sum)};
-}
-
-/* A logit and its column as one number that is larger for the better candidate, and never 0. */
-typedef unsigned long long Rank;
-constexpr Rank ABOVE_ALL = ~0ull;
-
-DEVICE_FN Rank rank_of(float logit, int64_t column) {
-    const uint32_t bits = __float_as_uint(logit + 0.0f); /* -0 ties with 0 */
-    return (Rank)(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | (uint32_t)(INT32_MAX - column);
-}
-
-DEVICE_FN int32_t column_of(Rank rank) {
-    return INT32_MAX - (int32_t)(uint32_t)rank;
-}
-
-/* This thread's best candidate under `limit`, or 0. */
-template <int N> DEVICE_FN Rank best_below(Logits logits, Rank limit) {
-    Rank best = 0;
-    for_each_pack<N>(logits, -INFINITY, [&](int64_t column, Floats<N> x) {
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            const Rank rank = rank_of(x.at[i], column + i);
-            best = rank < limit && rank > best ? rank : best;
-        }
-    });
-    return best;
-}
-
-DEVICE_FN Rank warp_best(Rank rank) {
-#pragma unroll
-    for (int step = WARP / 2; step > 0; step /= 2)
-        rank = max(rank, __shfl_xor_sync(ALL_LANES, rank, step));
-    return rank;
-}
-
-DEVICE_FN Rank block_best(Rank rank) {
-    return warp_best(exchange_between_warps(warp_best(rank), Rank(0)));
-}
-
-/* Each thread offers its best candidate. When one is taken, its warp finds that thread's next. */
-template <int N> static __global__ void __launch_bounds__(MOST_THREADS) top_k_kernel(TopK op) {
-    await_previous_kernel();
-    const int64_t row = blockIdx.x;
-    const Logits logits = {op.logits + row * op.stride, op.width, 1};
-    const Softmax softmax = softmax_of<N>(logits);
-    Rank mine = best_below<N>(logits, ABOVE_ALL);
-    for (int place = 0; place < op.k; place++) {
-        const Rank best = block_best(mine);
-        if (!__any_sync(ALL_LANES, mine == best))
-            continue;
-        const int owner = column_of(best) / N % blockDim.x;
-        Rank next = 0;
-        for (int64_t i = threadIdx.x % WARP;; i += WARP) {
-            const int64_t column = (owner + i / N * blockDim.x) * N + i % N;
-            if (column >= op.width)
-                break;
-            const Rank rank = rank_of(logits.first[column], column);
-            next = rank < best && rank > next ? rank : next;
-        }
-        next = warp_best(next);
-        if (mine == best) {
-            const float logit = logits.first[column_of(best)];
-            op.columns[row * op.k + place] = column_of(best);
-            op.scores[row * op.k + place] = op.keeps_logits ? logit : softmax.log_chance(logit);
-            mine = next;
-        }
-    }
-}
+enum { MOST_LOSS_BLOCKS = 1 << 16, SPAN_THREADS = 128, CLASS_THREADS = 128 };
 
 /* Each block leaves the sum of its losses in `losses`, for add_losses. */
 template <int N>
@@ -157,7 +24,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, 1)
         int64_t written = 0;
         if (label >= 0) {
             const float labelled = logits.first[label];
-            const Softmax softmax = softmax_of<N>(logits);
+            const LogitSoftmax softmax = softmax_of<N>(logits);
             total -= on_label * softmax.log_chance(labelled);
             if (op.smoothing > 0) {
                 float below_peak = 0;
@@ -205,7 +72,7 @@ static __global__ void __launch_bounds__(CLASS_THREADS)
         if (label < 0)
             continue;
         const float *logits = loss.logits + row * loss.stride;
-        const Softmax softmax = softmax_of<1>({logits, loss.width, 1});
+        const LogitSoftmax softmax = softmax_of<1>({logits, loss.width, 1});
         const float on_label = (1 - op.smoothing) * op.class_weights[label];
         const float target_sum = on_label + spread * weight_sum;
         for (int64_t c = threadIdx.x; c < loss.width; c += blockDim.x) {
@@ -265,7 +132,7 @@ static __global__ void __launch_bounds__(SPAN_THREADS)
     const int64_t start = top * loss.stride + side;
     const Logits logits = {loss.logits + start, op.offsets[sequence + 1] - top, loss.stride};
     const int32_t label = op.spans[2 * sequence + side];
-    const Softmax softmax = softmax_of<1>(logits);
+    const LogitSoftmax softmax = softmax_of<1>(logits);
     if (threadIdx.x == 0)
         losses[2 * sequence + side] = -0.5f * softmax.log_chance(logits.first[label * loss.stride]);
     if (loss.dlogits)
@@ -300,10 +167,6 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     sum = block_sum(sum);
     if (threadIdx.x == 0)
         *total += sum;
-}
-
-static int threads_for(int64_t packs) {
-    return min64(round_up(ceil_div(packs, IN_FLIGHT), WARP), MOST_THREADS);
 }
 
 static Loss with_stride(Loss loss) {
@@ -381,16 +244,4 @@ void cuda_squared_error(Device *device, const SquaredError *args) {
         return;
     squared_error_kernel<<<1, TILE_THREADS, 0, compute_stream(device)>>>(op);
     CUDA_CHECK_LAUNCH();
-}
-
-void cuda_top_k(Device *device, const TopK *args) {
-    TopK op = *args;
-    op.stride = op.stride ? op.stride : op.width;
-    if (op.rows == 0 || op.k == 0)
-        return;
-    if (op.stride % QUAD == 0 && pack_aligned(op.logits))
-        launch_early(device, top_k_kernel<QUAD>, op.rows, threads_for(ceil_div(op.width, QUAD)),
-                     op);
-    else
-        launch_early(device, top_k_kernel<1>, op.rows, threads_for(op.width), op);
 }

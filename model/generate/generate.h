@@ -1,8 +1,8 @@
 /* Generation for T5: a batch of sources is encoded once, and then decoded a token at a time over a
- * key-value cache, by greedy or beam search. */
+ * key-value cache, by greedy or beam search. The search runs on the device too. */
 #pragma once
 
-#include "model/generate/beam_search.h"
+#include "backend/search/options.h"
 #include "model/packing.h"
 
 /* Runs units `first` to end - 1 forward, with their weights. It may leave things on the arena. */

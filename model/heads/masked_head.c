@@ -33,10 +33,8 @@ static void loss(const Unit *unit, const Pass *pass) {
     if (pass->training || k == 0)
         return;
     int32_t *ids = (int32_t *)pass->output + rows;
-    vocabulary_top(pass, &head->logits, rows, s.y,
-                   &(Decoding){.k = k,
-                               .next_ids = ids,
-                               .scores = bytes_after(ids, rows * k * (int64_t)sizeof *ids)});
+    vocabulary_top(pass, &head->logits, rows, s.y, k, ids,
+                   bytes_after(ids, rows * k * (int64_t)sizeof *ids));
 }
 
 static void backward(const Unit *unit, const Pass *pass) {

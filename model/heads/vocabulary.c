@@ -74,17 +74,28 @@ void vocabulary_loss(const Pass *pass, const Linear *layer, int64_t rows, void *
     pass->arena->top = mark;
 }
 
-void vocabulary_top(const Pass *pass, const Linear *layer, int64_t rows, const void *x,
-                    const Decoding *decoding) {
-    const int64_t mark = pass->arena->top, k = decoding->k;
+void vocabulary_top(const Pass *pass, const Linear *layer, int64_t rows, const void *x, int32_t k,
+                    int32_t *ids, float *log_probs) {
+    const int64_t mark = pass->arena->top;
     for (LogitChunks chunks = push_chunks(pass, layer, rows, x); next_chunk(pass, &chunks);)
         op_top_k(pass->device, &(TopK){.rows = chunks.call.rows,
                                        .width = pass->model->architecture.vocabulary,
                                        .stride = layer->out,
                                        .logits = chunks.logits,
-                                       .k = decoding->k,
-                                       .columns = decoding->next_ids + chunks.first * k,
-                                       .scores = decoding->scores + chunks.first * k,
-                                       .keeps_logits = decoding->wants_logits});
+                                       .k = k,
+                                       .columns = ids + chunks.first * k,
+                                       .scores = log_probs + chunks.first * k});
+    pass->arena->top = mark;
+}
+
+void vocabulary_next_tokens(const Pass *pass, const Linear *layer, int64_t rows, const void *x,
+                            const SearchState *search) {
+    const int64_t mark = pass->arena->top;
+    for (LogitChunks chunks = push_chunks(pass, layer, rows, x); next_chunk(pass, &chunks);)
+        op_next_tokens(pass->device, &(NextTokens){.search = *search,
+                                                   .first_row = chunks.first,
+                                                   .rows = chunks.call.rows,
+                                                   .stride = layer->out,
+                                                   .logits = chunks.logits});
     pass->arena->top = mark;
 }

@@ -2,9 +2,9 @@
  * config.json of a model that is older than that file. */
 #pragma once
 
+#include "backend/search/options.h"
 #include "base/json.h"
 #include "model/architecture.h"
-#include "model/generate/beam_search.h"
 
 #define GENERATION_CONFIG_FILE "generation_config.json"
 

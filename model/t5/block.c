@@ -126,7 +126,16 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     return s;
 }
 
-static void fork_forward(const Pass *pass, const Fork *fork, const Fork *before) {
+/* Ends the branch that started at `before` with its layer `out`, and starts the next. Generation
+ * has no dropout, so there the matmul adds to the stream, which leaves less for the norm to do. */
+static void fork_forward(const Pass *pass, const LinearCall *out, const Fork *before,
+                         const Fork *fork) {
+    if (pass->batch->decoding) {
+        linear_forward_onto(pass, out, before->stream.x, fork->stream.x);
+        norm_forward(pass, fork->norm, &fork->stream, fork->normed);
+        return;
+    }
+    linear_forward(pass, out, fork->stream.x);
     AddNorm op = norm_op(pass, fork->norm, &fork->stream, fork->normed);
     op.x = fork->stream.x;
     op.dropout = fork->dropout;
@@ -151,14 +160,14 @@ static CachedAttention cached_like(const Attention *attention, void *cache, int3
 
 static void attend_to_self(const Pass *pass, const Block *block, const Attention *attention) {
     const Decoding *decoding = pass->batch->decoding;
-    if (!decoding) {
+    if (!decoding || block->stack == T5_ENCODER) {
         op_attention(pass->device, attention);
         return;
     }
     CachedAttention op = cached_like(attention, decoding->self_cache[block->index], 1);
-    op.k_begin = decoding->history_begin;
-    op.k_end = decoding->history_end;
-    op.k_rows = decoding->history;
+    op.k_begin = decoding->search->batch.history_begin;
+    op.k_end = decoding->search->batch.history_end;
+    op.k_rows = decoding->search->history;
     op.newest = attention->k;
     op_cached_attention(pass->device, &op);
 }
@@ -171,9 +180,9 @@ static void attend_to_source(const Pass *pass, const Saved *s) {
         op_attention(pass->device, &s->cross_attention);
         return;
     }
-    CachedAttention op = cached_like(&s->cross_attention, s->kv, decoding->beams);
-    op.k_begin = decoding->source_begin;
-    op.k_end = decoding->source_end;
+    CachedAttention op = cached_like(&s->cross_attention, s->kv, decoding->search->options.beams);
+    op.k_begin = decoding->search->batch.source_begin;
+    op.k_end = decoding->search->batch.source_end;
     op_cached_attention(pass->device, &op);
 }
 
@@ -183,18 +192,15 @@ static void forward(const Unit *unit, const Pass *pass) {
     int64_t rows = t5_tokens(pass, block->stack)->rows;
     Saved s = push_saved(unit, pass);
 
-    const Fork *second = decoder ? &s.cross : &s.feed;
     norm_forward(pass, s.self.norm, &s.self.stream, s.self.normed);
     linear_forward(pass, &s.to_qkv, s.qkv);
     attend_to_self(pass, block, &s.self_attention);
-    linear_forward(pass, &s.self_out, second->stream.x);
-    fork_forward(pass, second, &s.self);
+    fork_forward(pass, &s.self_out, &s.self, decoder ? &s.cross : &s.feed);
 
     if (decoder) {
         linear_forward(pass, &s.to_query, s.query);
         attend_to_source(pass, &s);
-        linear_forward(pass, &s.cross_out, s.feed.stream.x);
-        fork_forward(pass, &s.feed, &s.cross);
+        fork_forward(pass, &s.cross_out, &s.cross, &s.feed);
     }
 
     linear_forward(pass, &s.up, s.down.x);
@@ -202,7 +208,7 @@ static void forward(const Unit *unit, const Pass *pass) {
         linear_save_only(pass, &s.down);
         return;
     }
-    if (pass->batch->decoding) { /* there is no dropout, and every launch counts */
+    if (pass->batch->decoding) {
         linear_forward_onto(pass, &s.down, s.feed.stream.x, pass->output);
         return;
     }

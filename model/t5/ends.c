@@ -46,7 +46,9 @@ static void embeddings_forward(const Unit *unit, const Pass *pass) {
     if (!pass->output)
         return;
 
-    relative_bias_forward(pass, &e->buckets, tokens, t5_shared(pass).bias[e->stack]);
+    const Decoding *decoding = pass->batch->decoding;
+    if (!decoding || decoding->is_first_step)
+        relative_bias_forward(pass, &e->buckets, tokens, t5_shared(pass).bias[e->stack]);
     op_gather(pass->device,
               &(Gather){.type = pass->model->type,
                         .out_type = DTYPE_F32,
@@ -164,7 +166,7 @@ static void head_forward(const Unit *unit, const Pass *pass) {
     HeadSaved s = push_head_saved(head, pass);
     finish_forward(unit, pass, T5_DECODER, &head->norm, &s.stream, s.decoded);
     if (decoding)
-        vocabulary_top(pass, &head->logits, s.stream.rows, s.decoded, decoding);
+        vocabulary_next_tokens(pass, &head->logits, s.stream.rows, s.decoded, decoding->search);
 }
 
 static void head_loss(const Unit *unit, const Pass *pass) {

@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument(
         "--step",
         default="grad_check_kernel",
-        help="a kernel that runs once a step; top_k_kernel for generation",
+        help="a kernel that runs once a step; next_tokens_kernel for generation",
     )
     parser.add_argument("--keep", type=Path, help="a file in which to keep the whole trace")
     parser.add_argument("command", nargs="+")

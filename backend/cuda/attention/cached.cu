@@ -9,7 +9,10 @@
 #include "backend/cuda/tiles.cuh"
 
 enum {
-    THREADS = 128,
+    MOST_THREADS = 128,
+    BLOCKS_PER_SM = 6, /* of that size, for one query in 16 bits */
+    MOST_WARPS = MOST_THREADS / WARP,
+    KEYS_AHEAD = 128,    /* that a block prefetches */
     KEYS_IN_FLIGHT = 4,  /* for each team */
     SLICE = WARP * PACK, /* the most columns that a team holds */
     SHARED_QUERIES = 4   /* of a larger group, that a block takes */
@@ -30,6 +33,18 @@ template <typename T, bool PACKED> DEVICE_FN Held<T, PACK> load_some(const T *fr
     }
 }
 
+template <typename T, bool PACKED> DEVICE_FN void store_some(T *to, int count, Held<T, PACK> held) {
+    if constexpr (PACKED) {
+        copy_pack((Held<T, PACK> *)to, &held);
+    } else {
+        const Floats<PACK> values = widen(held);
+#pragma unroll
+        for (int i = 0; i < PACK; i++)
+            if (i < count)
+                to[i] = from_float<T>(values.at[i]);
+    }
+}
+
 DEVICE_FN float team_sum(float x, int lanes) {
 #pragma unroll
     for (int step = 1; step < WARP; step *= 2)
@@ -38,142 +53,204 @@ DEVICE_FN float team_sum(float x, int lanes) {
     return x;
 }
 
-/* Starts to fetch the keys and values at places `first` to `end` - 1, one for each thread. */
+/* Starts to bring the keys and values at places `first` to `end` - 1 as far as L2. */
 template <typename T>
 DEVICE_FN void prefetch_keys(const CachedAttention &op, const T *head, int64_t width, int first,
                              int end) {
-    const int place = first + threadIdx.x;
-    if (place >= end)
-        return;
-    const T *key = head + 2 * width * (op.k_rows ? op.k_rows[place] : place);
-    asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(key), "l"(key + width));
+#pragma unroll 1
+    for (int place = first + threadIdx.x; place < end; place += blockDim.x) {
+        const T *key = head + 2 * width * (op.k_rows ? op.k_rows[place] : place);
+        asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(key),
+                     "l"(key + width));
+    }
 }
+
+/* One lane's columns of a key and its value. */
+template <typename T> struct Key {
+    const T *row;
+    Held<T, PACK> k, v;
+    float bias; /* -INFINITY for a key that does not exist */
+};
 
 /* A softmax that is under way, and one lane's columns of its weighted values. */
 struct Running {
     float peak, total;
     Floats<PACK> sums;
+
+    __device__ void raise_peak(float higher) {
+        const float shrink = quick_exp(peak - higher);
+        *this = {higher, total * shrink, sums * shrink};
+    }
+    __device__ void add(float score, Floats<PACK> value) {
+        const float weight = quick_exp(score - peak);
+        total += weight;
+        sums = sums + value * weight;
+    }
+    /* Afterwards each team of the warp has the softmax of them all. */
+    __device__ void merge_teams(int lanes) {
+        float highest = peak;
+#pragma unroll
+        for (int step = lanes; step < WARP; step *= 2)
+            highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, step));
+        raise_peak(highest);
+#pragma unroll
+        for (int step = lanes; step < WARP; step *= 2) {
+            total += __shfl_xor_sync(ALL_LANES, total, step);
+#pragma unroll
+            for (int i = 0; i < PACK; i++)
+                sums.at[i] += __shfl_xor_sync(ALL_LANES, sums.at[i], step);
+        }
+    }
 };
 
 /* `LANES` is the size of a team for a packed head of that many packs, and 0 for any other head. A
  * head that is wider than a team has a block for each slice of its result. */
 template <typename T, int LANES, int QUERIES>
-static __global__ void __launch_bounds__(THREADS, QUERIES == 1 && LANES ? 6 : 3)
+static __global__ void
+__launch_bounds__(MOST_THREADS, QUERIES == 1 && LANES && sizeof(T) == 2 ? BLOCKS_PER_SM : 3)
     cached_attention_kernel(CachedAttention op) {
     constexpr bool PACKED = LANES > 0;
-    constexpr int TEAM = PACKED ? LANES : WARP, TEAMS = THREADS / TEAM;
-    constexpr int ROUND = TEAMS * KEYS_IN_FLIGHT;
+    constexpr int TEAM = PACKED ? LANES : WARP;
+    const int teams = blockDim.x / TEAM, round = teams * KEYS_IN_FLIGHT;
     const int size = PACKED ? LANES * PACK : op.head_size;
     const int head = blockIdx.x % op.heads, group = blockIdx.x / op.heads;
     const int team = threadIdx.x / TEAM, left = PACKED ? 0 : blockIdx.z * SLICE;
-    const int column = left + threadIdx.x % TEAM * PACK;
+    const int column = left + threadIdx.x % TEAM * PACK, own = PACKED ? PACK : size - column;
     const int64_t width = (int64_t)op.heads * size;
     const int64_t first_query = (int64_t)group * op.group_size + blockIdx.y * QUERIES;
     const int queries = min(QUERIES, op.group_size - (int)blockIdx.y * QUERIES);
     T *cache = (T *)op.cache + head * size;
     const T *first_q = (const T *)op.q + first_query * op.q_stride + head * size;
-
-    /* The places of the keys come from the host, so they are there before the previous kernel ends.
-     */
     const int begin = op.k_begin[group], end = op.k_end[group];
-    prefetch_keys(op, cache, width, begin, end);
-    await_previous_kernel();
+    const bool has_newest = QUERIES == 1 && op.newest && begin < end;
+    const int cached_end = end - has_newest;
+
+    const auto row_at = [&](int place) {
+        return cache + 2 * width * (op.k_rows ? op.k_rows[place] : place);
+    };
+    const auto bias_at = [&](int place) {
+        return op.bias ? op.bias[(op.longest_k - end + place) * op.heads + head] : 0;
+    };
+    Key<T> keys[KEYS_IN_FLIGHT];
+    const auto load_keys = [&](int first) {
+#pragma unroll
+        for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
+            const int place = first + j * teams + team;
+            keys[j].row = row_at(min(place, cached_end - 1));
+            keys[j].bias = place < cached_end ? bias_at(place) : -INFINITY;
+        }
+#pragma unroll
+        for (Key<T> &key : keys) {
+            key.k = load_some<T, PACKED>(key.row + column, own);
+            key.v = load_some<T, PACKED>(key.row + width + column, own);
+        }
+    };
+
+    /* All that the previous kernel cannot write is fetched while it still runs. */
+    T *newest_row = has_newest ? row_at(end - 1) : NULL;
+    const float newest_bias = has_newest ? bias_at(end - 1) : 0;
+    prefetch_keys(op, cache, width, begin, min(cached_end, begin + KEYS_AHEAD));
+    if (!has_newest)
+        await_previous_kernel();
+    if (begin < cached_end)
+        load_keys(begin);
+    if (has_newest)
+        await_previous_kernel();
+
+    const bool adds_newest = has_newest && threadIdx.x < WARP;
+    Key<T> newest = {(const T *)op.newest + group * op.q_stride + head * size, {}, {}, newest_bias};
+    newest.k = load_some<T, PACKED>(newest.row + column, adds_newest ? own : 0);
+    newest.v = load_some<T, PACKED>(newest.row + width + column, adds_newest ? own : 0);
     Floats<PACK> q[QUERIES];
     Running running[QUERIES];
 #pragma unroll
     for (int i = 0; i < QUERIES; i++) {
-        q[i] = widen(load_some<T, PACKED>(first_q + i * op.q_stride + column,
-                                          i < queries ? size - column : 0));
+        q[i] =
+            widen(load_some<T, PACKED>(first_q + i * op.q_stride + column, i < queries ? own : 0));
         running[i] = {-FLT_MAX, 0, {}};
     }
-
+    const auto score_of = [&](int i, const Key<T> &key) {
+        float dot = pack_sum(q[i] * widen(key.k));
 #pragma unroll 1
-    for (int first = begin; first < end; first += ROUND) {
-        const T *rows[KEYS_IN_FLIGHT];
-        Held<T, PACK> k[KEYS_IN_FLIGHT], v[KEYS_IN_FLIGHT];
-        float bias[KEYS_IN_FLIGHT];
-#pragma unroll
-        for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
-            const int place = min(first + j * TEAMS + team, end - 1);
-            rows[j] = op.newest && place == end - 1
-                          ? (const T *)op.newest + group * op.q_stride + head * size
-                          : cache + 2 * width * (op.k_rows ? op.k_rows[place] : place);
-            bias[j] = op.bias ? op.bias[(op.longest_k - end + place) * op.heads + head] : 0;
-        }
-#pragma unroll
-        for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
-            k[j] = load_some<T, PACKED>(rows[j] + column, PACKED ? PACK : size - column);
-            v[j] = load_some<T, PACKED>(rows[j] + width + column, PACKED ? PACK : size - column);
-        }
-        prefetch_keys(op, cache, width, first + THREADS, min(end, first + THREADS + ROUND));
+        for (int other = column % SLICE; !PACKED && other < size; other += SLICE)
+            if (other != column)
+                dot += pack_sum(widen(load_some<T, false>(first_q + other, size - other)) *
+                                widen(load_some<T, false>(key.row + other, size - other)));
+        return team_sum(dot, TEAM) + key.bias;
+    };
 
-#pragma unroll
-        for (int i = 0; i < QUERIES; i++) {
-            Running &r = running[i];
-            float scores[KEYS_IN_FLIGHT], peak = r.peak;
-#pragma unroll
-            for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
-                float dot = pack_sum(q[i] * widen(k[j]));
-#pragma unroll 1
-                for (int other = column % SLICE; !PACKED && i < queries && other < size;
-                     other += SLICE)
-                    if (other != column)
-                        dot += pack_sum(widen(load_some<T, false>(first_q + i * op.q_stride + other,
-                                                                  size - other)) *
-                                        widen(load_some<T, false>(rows[j] + other, size - other)));
-                dot = team_sum(dot, TEAM) + bias[j];
-                scores[j] = first + j * TEAMS + team < end ? dot : -INFINITY;
-                peak = fmaxf(peak, scores[j]);
-            }
-            const float shrink = quick_exp(r.peak - peak);
-            r = {peak, r.total * shrink, r.sums * shrink};
-#pragma unroll
-            for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
-                const float weight = quick_exp(scores[j] - peak);
-                r.total += weight;
-                r.sums = r.sums + widen(v[j]) * weight;
-            }
+    if (adds_newest) {
+        const float score = score_of(0, newest);
+        if (team == 0) {
+            running[0].raise_peak(fmaxf(score, running[0].peak));
+            running[0].add(score, widen(newest.v));
+            store_some<T, PACKED>(newest_row + column, own, newest.k);
+            store_some<T, PACKED>(newest_row + width + column, own, newest.v);
         }
     }
 
-    __shared__ float peaks[QUERIES][TEAMS], totals[QUERIES][TEAMS];
-    __shared__ Floats<PACK> sums[QUERIES][THREADS];
+#pragma unroll 1
+    for (int first = begin; first < cached_end;) {
+        prefetch_keys(op, cache, width, first + KEYS_AHEAD,
+                      min(cached_end, first + KEYS_AHEAD + round));
+#pragma unroll
+        for (int i = 0; i < QUERIES; i++) {
+            float scores[KEYS_IN_FLIGHT], peak = running[i].peak;
+#pragma unroll
+            for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
+                scores[j] = score_of(i, keys[j]);
+                peak = fmaxf(peak, scores[j]);
+            }
+            running[i].raise_peak(peak);
+#pragma unroll
+            for (int j = 0; j < KEYS_IN_FLIGHT; j++)
+                running[i].add(scores[j], widen(keys[j].v));
+        }
+        first += round;
+        if (first < cached_end)
+            load_keys(first);
+    }
+
+    __shared__ float peaks[QUERIES][MOST_WARPS], totals[QUERIES][MOST_WARPS];
+    __shared__ Floats<PACK> sums[QUERIES][MOST_WARPS][TEAM];
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, warps = blockDim.x / WARP;
 #pragma unroll
     for (int i = 0; i < QUERIES; i++) {
-        if (threadIdx.x % TEAM == 0)
-            peaks[i][team] = running[i].peak, totals[i][team] = running[i].total;
-        sums[i][threadIdx.x] = running[i].sums;
+        running[i].merge_teams(TEAM);
+        if (lane == 0)
+            peaks[i][warp] = running[i].peak, totals[i][warp] = running[i].total;
+        if (lane < TEAM)
+            sums[i][warp][lane] = running[i].sums;
     }
     __syncthreads();
 
     const int columns = min(size - left, TEAM * PACK);
-    for (int at = threadIdx.x; at < queries * columns; at += THREADS) {
+    for (int at = threadIdx.x; at < queries * columns; at += blockDim.x) {
         const int i = at / columns, c = at % columns;
         float peak = -FLT_MAX, total = 0, sum = 0;
 #pragma unroll
-        for (int t = 0; t < TEAMS; t++)
-            peak = fmaxf(peak, peaks[i][t]);
+        for (int w = 0; w < MOST_WARPS; w++)
+            peak = w < warps ? fmaxf(peak, peaks[i][w]) : peak;
 #pragma unroll
-        for (int t = 0; t < TEAMS; t++) {
-            const float weight = quick_exp(peaks[i][t] - peak);
-            total += weight * totals[i][t];
-            sum += weight * sums[i][t * TEAM + c / PACK].at[c % PACK];
-        }
+        for (int w = 0; w < MOST_WARPS; w++)
+            if (w < warps) {
+                const float weight = quick_exp(peaks[i][w] - peak);
+                total += weight * totals[i][w];
+                sum += weight * sums[i][w][c / PACK].at[c % PACK];
+            }
         ((T *)op.out)[(first_query + i) * width + head * size + left + c] =
             from_float<T>(begin < end ? sum / total : 0);
     }
-    for (int at = threadIdx.x; op.newest && begin < end && at < 2 * columns; at += THREADS) {
-        const int64_t row = op.k_rows ? op.k_rows[end - 1] : end - 1;
-        const int64_t c = at / columns * width + left + at % columns;
-        cache[2 * width * row + c] = ((const T *)op.newest)[group * op.q_stride + head * size + c];
-    }
 }
 
+/* Many blocks are made smaller, so that they are all on the GPU at once. */
 template <typename T, int LANES, int QUERIES>
 static void launch(Device *device, const CachedAttention &op) {
     const dim3 grid(op.groups * op.heads, ceil_div(op.group_size, QUERIES),
                     ceil_div(op.head_size, SLICE));
-    launch_early(device, cached_attention_kernel<T, LANES, QUERIES>, grid, THREADS, op);
+    const bool crowded = (int64_t)grid.x > BLOCKS_PER_SM * device->gpu.sm_count;
+    const int threads = op.newest && crowded ? MOST_THREADS / 2 : MOST_THREADS;
+    launch_early(device, cached_attention_kernel<T, LANES, QUERIES>, grid, threads, op);
 }
 
 template <typename T, int LANES>

@@ -31,6 +31,10 @@ bool matmul_small_activation(Device *device, const Matmul *op, const Activation 
 bool matmul_small_activation_backward(Device *device, const Matmul *op,
                                       const ActivationBackward *back);
 
+/* The first two again, for the few rows of a step of generation. */
+bool matmul_skinny(Device *device, const Matmul *op);
+bool matmul_skinny_activation(Device *device, const Matmul *op, const Activation *activation);
+
 /* The same op with all three strides given. */
 static inline Matmul matmul_with_strides(Matmul op) {
     op.a_stride = op.a_stride ? op.a_stride : op.a_transposed ? op.m : op.k;

@@ -50,8 +50,8 @@ static void cached_case(OpTest *test, DType type, HeadShape shape, int32_t group
 }
 
 void try_cached_attention(OpTest *test) {
-    static const HeadShape SHAPES[] = {{3, 64, LONGEST}, {2, 128, 70}, {4, 32, 9},  {3, 8, 140},
-                                       {2, 5, 33},       {1, 84, 20},  {1, 600, 12}};
+    static const HeadShape SHAPES[] = {{3, 64, LONGEST}, {200, 64, 37}, {2, 128, 70}, {4, 32, 9},
+                                       {3, 8, 140},      {2, 5, 33},    {1, 84, 20},  {1, 600, 12}};
     EACH_TYPE(type) EACH(shape, SHAPES) {
         cached_case(test, type, *shape, 1, "indirect newest bias");
         cached_case(test, type, *shape, 1, "newest skewed");

@@ -1,4 +1,3 @@
-#include <math.h>
 #include <string.h>
 
 #include "backend/dry.h"
@@ -6,59 +5,11 @@
 #include "model/generate/generate.h"
 #include "tests/support/check.h"
 #include "tests/support/model_fixture.h"
+#include "tests/support/search_fixture.h"
 
 enum { END = 1, MOST_TOKENS = 6 };
 static const int32_t END_ID = END;
 #define END_IDS ((TokenList){&END_ID, 1})
-
-/* A language of three tokens, in which the chance of each depends on the one before. */
-static const float LOG_PROBS[3][3] = {{0.1f, 0.4f, 0.5f}, {0}, {0.35f, 0.25f, 0.4f}};
-static const int32_t RANKED[3][3] = {{2, END, 0}, {0}, {2, 0, END}};
-
-static const char *search_language(SearchOptions options) {
-    options.end_ids = END_IDS;
-    Search search = search_new(options);
-    int32_t last[2] = {0}, parents[2], ids[6];
-    float log_probs[6];
-    while (!search.done) {
-        int32_t k = search_breadth(&options, search.length, 3);
-        for (int i = 0; i < options.beams * k; i++) {
-            ids[i] = RANKED[last[i / k]][i % k];
-            log_probs[i] = logf(LOG_PROBS[last[i / k]][ids[i]]);
-        }
-        search_step(&search, (Continuations){k, ids, log_probs}, parents, last);
-    }
-    const char *text = "";
-    for (int i = 0; i < search.best_length; i++)
-        text = test_format("%s%d", text, search.best[i]);
-    search_free(&search);
-    return text;
-}
-
-TEST(greedy_search_runs_to_the_limit) {
-    CHECK_TEXT(search_language((SearchOptions){1, 4, .length_penalty = 1}), "2222");
-}
-
-TEST(the_length_penalty_chooses_between_short_and_long) {
-    CHECK_TEXT(search_language((SearchOptions){2, 4, .length_penalty = 0}), "1");
-    CHECK_TEXT(search_language((SearchOptions){2, 3, .length_penalty = 1}), "202");
-}
-
-static const char *greedy_with(LogitsRules rules) {
-    return search_language((SearchOptions){1, 4, .length_penalty = 1, .rules = rules});
-}
-
-#define TOKENS(...) ((TokenList){(int32_t[]){__VA_ARGS__}, COUNT_OF(((int32_t[]){__VA_ARGS__}))})
-
-TEST(each_rule_bans_or_lowers_the_likeliest_token) {
-    CHECK_TEXT(greedy_with((LogitsRules){.no_repeat_ngram_size = 2}), "2201");
-    CHECK_TEXT(greedy_with((LogitsRules){.repetition_penalty = 2}), "21");
-    CHECK_TEXT(greedy_with((LogitsRules){.suppressed = TOKENS(2), .min_tokens = 2}), "001");
-    CHECK_TEXT(greedy_with((LogitsRules){.suppressed_first = TOKENS(2)}), "1");
-    CHECK_TEXT(greedy_with((LogitsRules){.bad_words = TOKENS(2, 2, END_OF_BAD_WORD)}), "2020");
-    CHECK_TEXT(greedy_with((LogitsRules){.forced_first = TOKENS(0), .forced_last = TOKENS(END)}),
-               "0221");
-}
 
 typedef struct {
     int32_t ids[FIXTURE_EXAMPLES][MOST_TOKENS];
@@ -106,33 +57,15 @@ TEST(greedy_tokens_are_the_likeliest_without_a_cache) {
     model_fixture_free(fixture);
 }
 
-/* The same search, fed by the whole decoder run afresh for every continuation. */
-static void search_without_cache(ModelFixture *fixture, Example example, Search *search) {
-    enum { BEAMS = 3, K = 2 * BEAMS };
-    int32_t ids[BEAMS][K], parents[BEAMS], tokens[BEAMS], output[MOST_TOKENS];
-    float log_probs[BEAMS][K];
-    while (!search->done) {
-        for (int64_t b = 0; b < BEAMS; b++) {
-            memcpy(output, search->tokens + b * (1 + MOST_TOKENS) + 1, sizeof output);
-            double before = loss_of_output(fixture, example, output, search->length);
-            for (int32_t id = 0; id < fixture->model->architecture.vocabulary; id++) {
-                output[search->length] = id;
-                float chance =
-                    (float)(before - loss_of_output(fixture, example, output, search->length + 1));
-                int place = (int)min64(id, K);
-                for (; place > 0 && chance > log_probs[b][place - 1]; place--)
-                    if (place < K) {
-                        ids[b][place] = ids[b][place - 1];
-                        log_probs[b][place] = log_probs[b][place - 1];
-                    }
-                if (place < K) {
-                    ids[b][place] = id;
-                    log_probs[b][place] = chance;
-                }
-            }
-        }
-        search_step(search, (Continuations){K, (int32_t *)ids, (float *)log_probs}, parents,
-                    tokens);
+/* From the whole decoder, run afresh for every continuation. */
+static void logits_without_cache(void *context, int32_t source, TokenList history, float *logits) {
+    ModelFixture *fixture = context;
+    int32_t output[MOST_TOKENS];
+    memcpy(output, history.ids + 1, (size_t)(history.count - 1) * sizeof *output);
+    for (int32_t id = 0; id < fixture->model->architecture.vocabulary; id++) {
+        output[history.count - 1] = id;
+        logits[id] =
+            (float)-loss_of_output(fixture, fixture->examples[source], output, history.count);
     }
 }
 
@@ -140,14 +73,14 @@ TEST(beams_keep_their_own_caches) {
     ModelFixture *fixture = model_fixture_new((ModelCase){FIXTURE_GATED_T5, NULL}, DTYPE_F32);
     Generator generator = generator_for(fixture, 3);
     fixture->model->logit_bytes = 1; /* the nine hypotheses make two chunks */
-    Outputs out = generate_with(generator, fixture->examples, FIXTURE_EXAMPLES);
+    const Outputs out = generate_with(generator, fixture->examples, FIXTURE_EXAMPLES);
+    const Language language = {(int32_t)fixture->model->architecture.vocabulary, FIXTURE_EXAMPLES,
+                               logits_without_cache, fixture};
+    const SearchOutputs want = search_language(fixture->device, language, generator.search);
     for (int e = 0; e < FIXTURE_EXAMPLES; e++) {
-        Search search = search_new(generator.search);
-        search_without_cache(fixture, fixture->examples[e], &search);
-        CHECK_INT(out.lengths[e], search.best_length);
-        for (int i = 0; i < search.best_length; i++)
-            CHECK_INT(out.ids[e][i], search.best[i]);
-        search_free(&search);
+        CHECK_INT(out.lengths[e], want.lengths[e]);
+        for (int i = 0; i < want.lengths[e]; i++)
+            CHECK_INT(out.ids[e][i], want.ids[e][i]);
     }
     model_fixture_free(fixture);
 }
@@ -203,4 +136,114 @@ TEST(sources_that_leave_the_batch_change_no_output) {
     }
     CHECK(lengths_differed > 0);
     model_fixture_free(fixture);
+}
+
+/* ---- What each step costs, and when the host waits ---- */
+
+enum { MANY = 40 * FIXTURE_EXAMPLES };
+
+typedef struct {
+    int32_t rows, attending_rows; /* in the batch; with any keys */
+} StepWork;
+
+/* The CPU back end, watched, and with a stand-in for a CUDA graph if that is asked for. */
+static struct {
+    const Backend *cpu;
+    void (*queue)(void *context);
+    void *context;
+    int32_t captures, steps, steps_at_first_wait;
+    StepWork work[MOST_TOKENS];
+} watch;
+
+static void watch_attention(Device *device, const CachedAttention *op) {
+    watch.cpu->finish(device);
+    StepWork work = {op->groups * op->group_size, 0};
+    for (int32_t group = 0; group < op->groups; group++)
+        work.attending_rows += op->k_begin[group] < op->k_end[group] ? op->group_size : 0;
+    StepWork *noted = &watch.work[watch.steps];
+    CHECK(noted->rows == 0 || memcmp(noted, &work, sizeof work) == 0); /* in every attention */
+    *noted = work;
+    watch.cpu->cached_attention(device, op);
+}
+
+static void watch_step(Device *device, const SearchStep *op) {
+    watch.steps += op->advances;
+    watch.cpu->search_step(device, op);
+}
+
+static void watch_await(Device *device, Event *event) {
+    if (!watch.steps_at_first_wait)
+        watch.steps_at_first_wait = watch.steps;
+    watch.cpu->await(device, event);
+}
+
+static void pretend_to_capture(Device *device, void (*queue)(void *context), void *context) {
+    watch.captures++;
+    watch.queue = queue;
+    watch.context = context;
+}
+
+static void pretend_to_replay(Device *device) {
+    watch.queue(watch.context);
+}
+
+/* Generates for MANY sources, of which two in three end at the first step. The others end at the
+ * fourth. */
+static void watch_generation(bool has_graphs) {
+    ModelFixture *fixture = model_fixture_new((ModelCase){FIXTURE_GATED_T5, NULL}, DTYPE_F32);
+    Generator generator = generator_for(fixture, 1);
+    generator.search.rules.no_repeat_ngram_size = 1;
+    generator.search.rules.min_tokens = MOST_TOKENS;
+    const Outputs free_run = generate_with(generator, fixture->examples, FIXTURE_EXAMPLES);
+    const int slow = free_run.ids[1][0] != free_run.ids[0][0] ? 1 : 2;
+    const int32_t ends[] = {free_run.ids[0][0], free_run.ids[slow][3]};
+    generator.search.rules.min_tokens = 0;
+    generator.search.end_ids = (TokenList){ends, COUNT_OF(ends)};
+
+    memset(&watch, 0, sizeof watch);
+    watch.cpu = fixture->device->backend;
+    Backend backend = *watch.cpu;
+    backend.cached_attention = watch_attention;
+    backend.search_step = watch_step;
+    backend.await = watch_await;
+    backend.capture = has_graphs ? pretend_to_capture : NULL;
+    backend.replay = pretend_to_replay;
+    fixture->device->backend = &backend;
+    generator.weights_stay = true;
+    generator.staging = xmalloc(
+        (size_t)generate_staging_bytes(fixture->model, generator.search, MANY, FIXTURE_LONGEST));
+    Example examples[MANY];
+    int32_t ids[MANY][MOST_TOKENS], lengths[MANY];
+    for (int i = 0; i < MANY; i++)
+        examples[i] = fixture->examples[i % 3 == 1 ? slow : 0];
+    CHECK(generator_run(&generator, examples, MANY, (int32_t *)ids, lengths));
+    for (int i = 0; i < MANY; i++) {
+        CHECK_INT(lengths[i], i % 3 == 1 ? 4 : 1);
+        CHECK(memcmp(ids[i], free_run.ids[i % 3 == 1 ? slow : 0],
+                     (size_t)lengths[i] * sizeof **ids) == 0);
+    }
+    fixture->device->backend = watch.cpu;
+    free(generator.staging);
+    model_fixture_free(fixture);
+}
+
+static void check_work(const StepWork *expected, int32_t steps) {
+    CHECK_INT(watch.steps, steps);
+    for (int32_t step = 0; step < steps; step++) {
+        CHECK_INT(watch.work[step].rows, expected[step].rows);
+        CHECK_INT(watch.work[step].attending_rows, expected[step].attending_rows);
+    }
+}
+
+TEST(without_a_graph_finished_sources_leave_at_once) {
+    watch_generation(false);
+    check_work((StepWork[]){{120, 120}, {40, 40}, {40, 40}, {40, 40}}, 4);
+    CHECK_INT(watch.steps_at_first_wait, 1);
+}
+
+TEST(with_a_graph_the_host_is_a_step_ahead_and_finished_sources_leave_a_step_later) {
+    watch_generation(true);
+    check_work((StepWork[]){{120, 120}, {120, 40}, {40, 40}, {40, 40}, {40, 0}}, 5);
+    CHECK_INT(watch.steps_at_first_wait, 2);
+    CHECK_INT(watch.captures, 2);
 }
