@@ -48,10 +48,13 @@ static __global__ void __launch_bounds__(THREADS) prepare_kernel(Backward op, in
         place_in_order(op, sequence);
 }
 
-/* A block sums 32 elements of dbias, and its warps take the sequences in turn. */
-static __global__ void __launch_bounds__(THREADS) add_shares_kernel(Backward op) {
+/* A block sums 32 elements of dbias, and its warps take the sequences in turn. If the shares are
+ * `ready`, they come from the kernel before the previous one, whose last blocks need not be awaited
+ * to read them. */
+static __global__ void __launch_bounds__(THREADS) add_shares_kernel(Backward op, bool ready) {
     __shared__ float sums[THREADS / WARP][WARP];
-    await_previous_kernel();
+    if (!ready)
+        await_previous_kernel();
     const Attention &f = op.forward;
     const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const int64_t distances = count_distances(f), count = f.heads * distances;
@@ -67,6 +70,9 @@ static __global__ void __launch_bounds__(THREADS) add_shares_kernel(Backward op)
     }
     sums[warp][lane] = sum;
     __syncthreads();
+    /* One block waits in any case, so that this kernel does not end before the previous one. */
+    if (ready && blockIdx.x == gridDim.x - 1)
+        await_previous_kernel();
     if (warp > 0 || at >= count)
         return;
     for (int other = 1; other < THREADS / WARP; other++)
@@ -161,10 +167,12 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) &&
                               pack_aligned(op.dout) && pack_aligned(op.dq) && pack_aligned(op.dk) &&
                               pack_aligned(op.dv);
+    const bool on_hopper =
+        tensor_cores && !is_disentangled(f) && suits_hopper_backward(device, &op);
     if (is_disentangled(f)) {
         prepare(device, &op);
         disentangled_attention_backward(device, &op, tensor_cores);
-    } else if (tensor_cores && suits_hopper_backward(device, &op)) {
+    } else if (on_hopper) {
         hopper_backward(device, &op);
     } else {
         prepare(device, &op);
@@ -175,6 +183,6 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     }
     if (op.dbias) {
         const unsigned blocks = (unsigned)ceil_div((int64_t)f->heads * count_distances(*f), WARP);
-        launch_early(device, add_shares_kernel, blocks, THREADS, op);
+        launch_early(device, add_shares_kernel, blocks, THREADS, op, on_hopper);
     }
 }

@@ -129,7 +129,7 @@ struct Pipeline {
 
     SharedRing<Stage, STAGES> stages;
     SharedRing<Kept, KEPT_SLOTS> kept;
-    SharedRing<Item, 3> items;
+    SharedRing<Item, 2> items; /* with more taken in advance, the blocks would end further apart */
 };
 
 /* Shows the compiler that the lanes agree, so that it can use uniform registers and branches. */
