@@ -16,25 +16,24 @@ template <typename T> DEVICE_FN float sigmoid(float x) {
     return sizeof(T) == 2 ? quick_reciprocal(1 + quick_exp(-x)) : 1 / (1 + expf(-x));
 }
 
+/* With `density` and `below` for those of a normal variable at x, the value is x below and the
+ * slope is below + x density. */
 template <typename T> DEVICE_FN ValueAndSlope gelu(float x) {
-    float bell, below; /* exp(-x^2 / 2), and the chance that a normal variable is below x */
-    float value;
     if constexpr (sizeof(T) == 2) {
-        /* Abramowitz and Stegun 26.2.17, within 7.5e-8. The slope needs its exponential anyway. */
-        bell = quick_exp2(x * x * (-0.5f * LOG2_E));
+        /* The chance of passing |x| is density t series, within 7.5e-8: Abramowitz and Stegun
+         * 26.2.17. The slope at -x is 1 less that at x. */
+        constexpr float LOG2_OF_PEAK = -1.325748065f; /* of 1 / sqrt(2 pi) */
+        const float density = quick_exp2(x * x * (-0.5f * LOG2_E) + LOG2_OF_PEAK);
         const float t = quick_reciprocal(1 + 0.2316419f * fabsf(x));
         const float series =
-            0.127414796f +
-            t * (-0.142248368f + t * (0.710706871f + t * (-0.726576013f + t * 0.530702714f)));
-        const float tail = bell * t * series;
-        below = x > 0 ? 1 - tail : tail;
-        value = fmaxf(x, 0) - fabsf(x) * tail; /* x * below, without needing that */
+            0.319381530f +
+            t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f)));
+        return {fmaxf(x, 0) - fabsf(x) * (density * t * series),
+                0.5f + copysignf(0.5f + density * (fabsf(x) - t * series), x)};
     } else {
-        bell = expf(-0.5f * x * x);
-        below = 0.5f * erfcf(-0.7071067812f * x);
-        value = x * below;
+        const float below = 0.5f * erfcf(-0.7071067812f * x);
+        return {x * below, below + 0.3989422804f * x * expf(-0.5f * x * x)};
     }
-    return {value, below + 0.3989422804f * x * bell};
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u). */
