@@ -375,8 +375,13 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
         WeightGradients both = {0};
         upper.group = gradients.group = &both;
         upper.defers = true;
-        const ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
+        ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
         Matmul dx = start_backward(pass, second, output_gradient(pass, second, upper.dy), upper);
+        if (second->x == first->activation.x) {
+            /* A ReLU's result is zero where dropout hit it, so the mask need not be made again. */
+            dx.scale *= dropout_gain(activation.forward.dropout);
+            activation.forward.dropout.rate = 0;
+        }
         op_matmul_activation_backward(pass->device, &dx, &activation, &both);
         dx = start_backward(pass, first, (OutputGradient){dx.type, .plain = activation.dx},
                             gradients);
