@@ -47,7 +47,7 @@ ALL_NVCCFLAGS = -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings)
                 $(foreach a,$(ARCHS:90=90a),-gencode arch=compute_$a,code=sm_$a) \
                 $(foreach a,$(PTX_ARCH),-gencode arch=compute_$a,code=compute_$a)
 # Ada runs Ampere's code, but only code of its own converts to FP8 in one instruction.
-$(BUILD)/backend/cuda/quantize.cu.o: ALL_NVCCFLAGS += \
+$(BUILD)/backend/cuda/fp8/quantize.cu.o: ALL_NVCCFLAGS += \
     $(if $(filter 89,$(ARCHS)),,$(if $(filter 80 86,$(ARCHS)),-gencode arch=compute_89$(COMMA)code=sm_89))
 LDLIBS += -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -lcudart_static -lrt
 $(patsubst %,$(BUILD)/%.o,$(filter backend/cuda/%.c zero/comm/nccl.c,$(SOURCES))): $(BUILD)/gpus.stamp

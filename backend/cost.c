@@ -65,15 +65,22 @@ static double cost_of_column_sum(const DeviceRates *rates, const ColumnSum *op) 
     return rates->op_seconds + cost_of_bytes(rates, bytes_of(op->x, op->type, op->rows, op->width));
 }
 
+/* A norm writes the plain copy, and a second kernel reads that and writes the transposed one. */
+static double cost_of_norm_copies(const DeviceRates *rates, Fp8Copies copies, double count) {
+    return copies.plain ? cost_of_bytes(rates, (copies.transposed ? 3 : 1) * count) : 0;
+}
+
 static double cost_of_add_norm(const DeviceRates *rates, const AddNorm *op) {
     const int sums = 1 + !!op->x + !!op->residual;
-    return cost_of_bytes(rates, sums * bytes_of(op->sum, op->sum_type, op->rows, op->width) +
+    return cost_of_norm_copies(rates, op->y_copies, (double)(op->rows * op->width)) +
+           cost_of_bytes(rates, sums * bytes_of(op->sum, op->sum_type, op->rows, op->width) +
                                     bytes_of(op->y, op->type, op->rows, op->width));
 }
 
 static double cost_of_add_norm_backward(const DeviceRates *rates, const AddNormBackward *op) {
     const int sums = !!op->sum + !!op->dsum_in + !!op->dsum, others = !!op->dy + !!op->dx;
     return rates->op_seconds +
+           cost_of_norm_copies(rates, op->dx_copies, (double)(op->rows * op->width)) +
            cost_of_bytes(rates, sums * bytes_of(op, op->sum_type, op->rows, op->width) +
                                     others * bytes_of(op, op->type, op->rows, op->width));
 }
@@ -89,7 +96,7 @@ static double cost_of_activation_backward(const DeviceRates *rates, const Activa
 }
 
 static double cost_of_quantize(const DeviceRates *rates, const Quantize *op) {
-    const int per_element = 2 + 2 * !!op->dy + !!op->plain + !!op->transposed;
+    const int per_element = 3 + !!op->copies.transposed;
     return cost_of_bytes(rates, per_element * (double)op->rows * (double)op->width);
 }
 

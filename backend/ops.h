@@ -59,6 +59,30 @@ SHARED_FN DType matmul_bias_type(DType type) {
     return dtype_size(type) == 1 ? DTYPE_F16 : type;
 }
 
+enum { FP8_MULTIPLE = 16, TRANSPOSED_MULTIPLE = 128 };
+
+SHARED_FN int64_t transposed_width(int64_t rows) {
+    return round_up(rows, TRANSPOSED_MULTIPLE);
+}
+
+/* A matrix in 8 bits, as an operand of such matmuls. Tensor cores sum it only along rows, hence the
+ * transposed copy. An op that writes copies takes fp16 arrays at 16-byte addresses, and a width
+ * that is a multiple of FP8_MULTIPLE. */
+typedef struct {
+    void *plain;      /* [rows, width] */
+    void *transposed; /* optional, [width, transposed_width(rows)]: filled up with zeros */
+} Fp8Copies;
+
+/* The copies of scale * x. */
+typedef struct {
+    DType type;
+    int64_t rows, width;
+    const void *x;
+    float scale;
+    Fp8Copies copies;
+    void *sums; /* optional, [width]: of the rows of x */
+} Quantize;
+
 enum { MOST_ADAPTERS = 3, RANK_MULTIPLE = 8 };
 
 /* One weight, A or B, of each of the LoRA adapters on a fused linear layer. They stand between a
@@ -193,9 +217,10 @@ typedef struct {
     bool rms;  /* T5's norm: no mean is taken off */
     float epsilon;
     const void *gain;
-    const void *shift; /* optional */
-    void *y;           /* optional */
-    float *stats;      /* [rows, 2]: the mean (0 under `rms`) and 1 / std */
+    const void *shift;  /* optional */
+    void *y;            /* optional */
+    float *stats;       /* [rows, 2]: the mean (0 under `rms`) and 1 / std */
+    Fp8Copies y_copies; /* optional, in e4m3: of y as it is rounded, even if it is not stored */
 } AddNorm;
 
 /* dsum = dsum_in + the norm's gradient from dy, then dx = dropout(dsum).
@@ -213,6 +238,7 @@ typedef struct {
     Dropout dropout;
     void *dsum, *dx;
     void *dbias, *dgain, *dshift;
+    Fp8Copies dx_copies; /* optional, in e5m2: of dx as it is rounded, even if it is not stored */
 } AddNormBackward;
 
 typedef enum {
@@ -237,6 +263,7 @@ typedef struct {
     Dropout dropout;
     float scale;
     void *y;
+    Fp8Copies y_copies; /* in e4m3; written if y is NULL */
 } Activation;
 
 /* dx from dy, the gradient of y / scale. It may be x, or unless gated dy. `forward.y` is not read,
@@ -246,31 +273,10 @@ typedef struct {
     const void *dy;
     void *dx;
     void *dbias; /* optional */
+    /* In e5m2; written if dx is NULL. A gate can take dx far past dy, so a gated dx is rounded to
+     * fp16 first, where its overflow shows. */
+    Fp8Copies dx_copies;
 } ActivationBackward;
-
-enum { FP8_MULTIPLE = 16, TRANSPOSED_MULTIPLE = 128 };
-
-SHARED_FN int64_t transposed_width(int64_t rows) {
-    return round_up(rows, TRANSPOSED_MULTIPLE);
-}
-
-/* 8-bit copies of scale * z, where z is x; or if it `activates`, f(x + bias); or with dy as well,
- * dy f'(x + bias). Tensor cores sum such operands only along rows, hence the transposed one.
- *
- * The inputs and `sums` are fp16 at 16-byte addresses, and `width` is a multiple of FP8_MULTIPLE.
- * Each output is optional. */
-typedef struct {
-    DType type;
-    int64_t rows, width;
-    const void *x;
-    float scale;
-    bool activates;
-    ActivationKind kind;
-    const void *bias, *dy;
-    void *plain;      /* [rows, width] */
-    void *transposed; /* [width, transposed_width(rows)], filled up with zeros */
-    void *sums;       /* [width]: of the rows of z, unless that is f(x + bias) */
-} Quantize;
 
 /* DeBERTa's disentangled attention adds two terms to the product of a query and a key at distance
  * d: q . keys[d], from content to position, and k . queries[d], from position to content.

@@ -21,7 +21,10 @@ typedef struct {
     bool norm_biases, linear_biases;
     bool fp32_residual; /* the activations between units are fp32, whatever the model's type */
     PositionKind positions;
-    bool allows_fp8;
+    /* Weights are multiplied by this power of two on their way to e4m3. It lifts them clear of the
+     * subnormals, below 2^-6, and the largest of them saturate at 448. It is 0 if no layer has fp8.
+     */
+    float fp8_weight_scale;
     bool qa_dropout; /* there is a dropout before the question answering head */
 } ModelTraits;
 

@@ -1,10 +1,8 @@
 /* The scales of the 8-bit copies are fixed, so they need no state, and recomputing or resuming
- * gives the same bits. Activations follow a norm and fit as they are. The loss scale places the
- * gradients, whose e5m2 has the exponents of fp16. */
+ * gives the same bits. A family states that of its weights, and gives 8 bits only to layers whose
+ * inputs fit as they are. The loss scale places the gradients, whose e5m2 has the exponents of
+ * fp16. */
 #include "model/linear.h"
-
-/* Lifts weights clear of the subnormals of e4m3, and leaves room for sizes up to 28. */
-static const float FP8_WEIGHT_SCALE = 16;
 
 /* An adapter needs x and dy in 16 bits, so its layer gains too little from 8. */
 static bool in_fp8(const Pass *pass, const Linear *linear) {
@@ -50,7 +48,9 @@ static bool adds_bias(const LinearCall *call) {
 LinearCall linear_call(const Pass *pass, const Linear *linear, int64_t rows, const void *x) {
     LinearCall call = {.linear = linear, .rows = rows, .x = (void *)x};
     if (in_fp8(pass, linear) && has_trainable_part(&linear->weight))
-        call.x_transposed = push_bytes(pass, linear->in, transposed_width(rows));
+        call.x_copies.transposed = push_bytes(pass, linear->in, transposed_width(rows));
+    if (in_fp8(pass, linear))
+        call.weight_transposed = push_bytes(pass, linear->in, transposed_width(linear->out));
     call.lora = lora_call(pass, &linear->lora, linear->row_kind, rows);
     return call;
 }
@@ -63,9 +63,6 @@ void linear_add_activation(const Pass *pass, LinearCall *call, Activation activa
     activation.x = pass_push(pass, call->rows, linear->out);
     activation.bias = activation.gated ? NULL : param_values(pass, linear_bias(linear));
     activation.scale = activation.scale == 0 ? 1 : activation.scale;
-    /* Quantize applies only a plain activation. */
-    ASSERT(!in_fp8(pass, linear) ||
-           (!activation.gated && activation.dropout.rate == 0 && activation.scale == 1));
     call->activates = true;
     call->activation = activation;
 }
@@ -84,39 +81,56 @@ LinearCall linear_call_after(const Pass *pass, const Linear *linear, const Linea
     if (!in_fp8(pass, linear) || !in_fp8(pass, before->linear))
         x = keeps_activation_input(pass, before) ? pass_push(pass, before->rows, linear->in)
                                                  : activation->x;
-    LinearCall call = linear_call(pass, linear, before->rows, x);
-    call.x_activation = *activation;
-    return call;
+    return linear_call(pass, linear, before->rows, x);
 }
 
 /* ---- Operands in 8 bits ---- */
 
-static void activate_while_quantizing(Quantize *op, const Activation *activation) {
-    op->activates = true;
-    op->kind = activation->kind;
-    op->x = activation->x;
-    op->bias = activation->bias;
+static float weight_scale(const Pass *pass) {
+    return pass->model->architecture.traits.fp8_weight_scale;
 }
 
-static const void *quantize_input(const Pass *pass, const LinearCall *call) {
-    Quantize op = {DTYPE_E4M3, call->rows, call->linear->in, call->x, .scale = 1};
-    op.plain = push_bytes(pass, call->rows, call->linear->in);
-    op.transposed = call->x_transposed;
-    if (!call->x)
-        activate_while_quantizing(&op, &call->x_activation);
-    op_quantize(pass->device, &op);
-    return op.plain;
+Fp8Copies linear_push_x_copies(const Pass *pass, LinearCall *call) {
+    if (in_fp8(pass, call->linear))
+        call->x_copies.plain = push_bytes(pass, call->rows, call->linear->in);
+    return call->x_copies;
 }
 
-static const void *quantize_weight(const Pass *pass, const Linear *linear, bool transposed) {
+void linear_norm_input(const Pass *pass, LinearCall *call, AddNorm norm) {
+    ASSERT(norm.y == call->x);
+    if (in_fp8(pass, call->linear)) {
+        call->x_copies.plain = call->x;
+        norm.y_copies = call->x_copies;
+        norm.y = NULL;
+    }
+    op_add_norm(pass->device, &norm);
+}
+
+Fp8Copies linear_push_dy_copies(const Pass *pass, const LinearCall *call) {
+    Fp8Copies copies = {0};
+    if (in_fp8(pass, call->linear))
+        copies.plain = push_bytes(pass, call->rows, call->linear->out);
+    if (call->x_copies.transposed)
+        copies.transposed = push_bytes(pass, call->linear->out, transposed_width(call->rows));
+    return copies;
+}
+
+static const void *quantized_x(const Pass *pass, LinearCall call) {
+    if (!call.x_copies.plain)
+        op_quantize(pass->device,
+                    &(Quantize){DTYPE_E4M3, call.rows, call.linear->in, call.x, .scale = 1,
+                                .copies = linear_push_x_copies(pass, &call)});
+    return call.x_copies.plain;
+}
+
+/* Returns the plain copy, and saves the other. */
+static const void *quantize_weight(const Pass *pass, const LinearCall *call) {
+    const Linear *linear = call->linear;
     Quantize op = {DTYPE_E4M3, linear->out, linear->in, weight_values(pass, linear),
-                   .scale = FP8_WEIGHT_SCALE};
-    if (transposed)
-        op.transposed = push_bytes(pass, linear->in, transposed_width(linear->out));
-    else
-        op.plain = push_bytes(pass, linear->out, linear->in);
+                   .scale = weight_scale(pass)};
+    op.copies = (Fp8Copies){push_bytes(pass, linear->out, linear->in), call->weight_transposed};
     op_quantize(pass->device, &op);
-    return transposed ? op.transposed : op.plain;
+    return op.copies.plain;
 }
 
 /* ---- Forward ---- */
@@ -141,9 +155,9 @@ static Matmul start_forward(const Pass *pass, const LinearCall *call, void *c) {
                  .c = c};
     if (in_fp8(pass, linear)) {
         op.type = DTYPE_E4M3;
-        op.a = quantize_input(pass, call);
-        op.b = quantize_weight(pass, linear, false);
-        op.scale /= FP8_WEIGHT_SCALE;
+        op.a = quantized_x(pass, *call);
+        op.b = quantize_weight(pass, call);
+        op.scale /= weight_scale(pass);
     } else {
         op.a = call->x;
         op.b = weight_values(pass, linear);
@@ -158,7 +172,7 @@ void linear_forward(const Pass *pass, const LinearCall *call, void *y) {
     const Matmul op = start_forward(pass, call, call->activates ? (void *)call->activation.x : y);
     Activation activation = call->activation;
     activation.y = y;
-    if (call->activates && y)
+    if (call->activates)
         op_matmul_activation(pass->device, &op, &activation);
     else
         op_matmul(pass->device, &op);
@@ -180,6 +194,17 @@ void linear_forward_rotated(const Pass *pass, const LinearCall *call, Rotary rot
     const int64_t mark = pass->arena->top;
     const Matmul op = start_forward(pass, call, rotary.x);
     op_matmul_rotary(pass->device, &op, &rotary);
+    pass->arena->top = mark;
+}
+
+void linear_pair_forward(const Pass *pass, const LinearCall *first, const LinearCall *second,
+                         void *y) {
+    const int64_t mark = pass->arena->top;
+    LinearCall lower = *first, upper = *second;
+    if (!second->x)
+        lower.activation.y_copies = linear_push_x_copies(pass, &upper);
+    linear_forward(pass, &lower, second->x);
+    linear_forward(pass, &upper, y);
     pass->arena->top = mark;
 }
 
@@ -208,43 +233,37 @@ static void bias_backward(const Pass *pass, const LinearCall *call, const void *
     }
 }
 
-/* Its dx takes the place of x, unless x is also the activation's result, which is still needed. */
+/* Its dx takes the place of x, unless x is also the activation's result, which is still needed. In
+ * 8 bits there are only the copies, unless the bias's gradient is yet to be summed from dx. */
 static ActivationBackward activation_backward_op(const Pass *pass, const LinearCall *call,
                                                  void *dy) {
-    return (ActivationBackward){
-        .forward = call->activation,
-        .dy = dy,
-        .dx = keeps_activation_input(pass, call) ? (void *)call->activation.x : dy,
-        .dbias = adds_bias(call) ? NULL : param_gradient(pass, linear_bias(call->linear))};
-}
-
-/* Takes dy back through the activation. */
-static OutputGradient epilogue_backward(const Pass *pass, const LinearCall *call, void *dy) {
-    if (call->activates) {
-        const ActivationBackward op = activation_backward_op(pass, call, dy);
-        op_activation_backward(pass->device, &op);
-        dy = op.dx;
-    }
-    return (OutputGradient){.type = pass->model->type, .plain = dy};
-}
-
-/* The same in the one pass over dy that quantizes it, which also makes the bias's gradient. */
-static OutputGradient epilogue_backward_in_fp8(const Pass *pass, const LinearCall *call, void *dy) {
     const Linear *linear = call->linear;
-    Quantize op = {DTYPE_E5M2, call->rows, linear->out, dy, .scale = 1};
-    op.plain = push_bytes(pass, call->rows, linear->out);
-    if (call->x_transposed)
-        op.transposed = push_bytes(pass, linear->out, transposed_width(call->rows));
-    if (linear->bias.count > 1)
-        bias_backward(pass, call, dy);
-    else if (!linear->defers_bias)
-        op.sums = param_gradient(pass, linear_bias(linear));
-    if (call->activates) {
-        activate_while_quantizing(&op, &call->activation);
-        op.dy = dy;
+    ActivationBackward op = {.forward = call->activation, .dy = dy};
+    if (in_fp8(pass, linear) && !(adds_bias(call) && linear->bias.count > 0))
+        op.dx_copies = linear_push_dy_copies(pass, call);
+    else
+        op.dx = keeps_activation_input(pass, call) ? (void *)call->activation.x : dy;
+    op.dbias = adds_bias(call) ? NULL : param_gradient(pass, linear_bias(linear));
+    return op;
+}
+
+/* From that gradient in 16 bits, or from its copies. The pass that quantizes it also makes the
+ * bias's gradient. */
+static OutputGradient output_gradient(const Pass *pass, const LinearCall *call, const void *dy,
+                                      Fp8Copies copies) {
+    const Linear *linear = call->linear;
+    if (!in_fp8(pass, linear))
+        return (OutputGradient){.type = pass->model->type, .plain = dy};
+    if (!copies.plain) {
+        copies = linear_push_dy_copies(pass, call);
+        Quantize op = {DTYPE_E5M2, call->rows, linear->out, dy, .scale = 1, .copies = copies};
+        if (linear->bias.count > 1)
+            bias_backward(pass, call, dy);
+        else if (adds_bias(call))
+            op.sums = param_gradient(pass, linear_bias(linear));
+        op_quantize(pass->device, &op);
     }
-    op_quantize(pass->device, &op);
-    return (OutputGradient){op.type, op.plain, op.transposed};
+    return (OutputGradient){DTYPE_E5M2, copies.plain, copies.transposed};
 }
 
 /* The matmul for one part of the weight. Its c is NULL if that gradient is not wanted. */
@@ -263,7 +282,7 @@ static Matmul weight_matmul(const Pass *pass, const LinearCall *call, OutputGrad
     if (dy.transposed) {
         op.k = transposed_width(call->rows);
         op.a = dtype_at(dy.type, dy.transposed, part * op.m * op.k);
-        op.b = call->x_transposed;
+        op.b = call->x_copies.transposed;
         op.b_transposed = true;
     } else {
         op.k = call->rows;
@@ -299,15 +318,10 @@ static void parameters_backward(const Pass *pass, const LinearCall *call, Output
     }
 }
 
-static OutputGradient output_gradient(const Pass *pass, const LinearCall *call, void *dy) {
-    return in_fp8(pass, call->linear) ? epilogue_backward_in_fp8(pass, call, dy)
-                                      : epilogue_backward(pass, call, dy);
-}
-
 /* Sees to the gradients of the parameters and the adapters, and returns the matmul for dx. */
-static Matmul start_backward(const Pass *pass, const LinearCall *call, OutputGradient dy,
-                             LinearGradients gradients) {
+static Matmul start_backward(const Pass *pass, const LinearCall *call, LinearGradients gradients) {
     const Linear *linear = call->linear;
+    const OutputGradient dy = output_gradient(pass, call, gradients.dy, gradients.dy_copies);
     parameters_backward(pass, call, dy, gradients);
     if (!gradients.defers)
         op_weight_gradients(pass->device, gradients.group);
@@ -322,10 +336,10 @@ static Matmul start_backward(const Pass *pass, const LinearCall *call, OutputGra
                  .c = gradients.dx,
                  .add = gradients.adds_to_dx};
     if (in_fp8(pass, linear)) {
-        dx.b = quantize_weight(pass, linear, true);
+        dx.b = call->weight_transposed;
         dx.b_stride = transposed_width(linear->out);
         dx.b_transposed = true;
-        dx.scale /= FP8_WEIGHT_SCALE;
+        dx.scale /= weight_scale(pass);
     } else {
         dx.b = weight_values(pass, linear);
         dx.low_rank = lora_backward(pass, &call->lora,
@@ -349,25 +363,31 @@ void linear_backward(const Pass *pass, const LinearCall *call, LinearGradients g
     WeightGradients alone = {0};
     ASSERT(gradients.group || !gradients.defers);
     gradients.group = gradients.group ? gradients.group : &alone;
-    const Matmul dx =
-        start_backward(pass, call, output_gradient(pass, call, gradients.dy), gradients);
-    finish_backward(pass, call, dx);
+    if (call->activates) {
+        const ActivationBackward activation = activation_backward_op(pass, call, gradients.dy);
+        op_activation_backward(pass->device, &activation);
+        gradients.dy = activation.dx;
+        gradients.dy_copies = activation.dx_copies;
+    }
+    finish_backward(pass, call, start_backward(pass, call, gradients));
     pass->arena->top = mark;
 }
 
-/* Room for the gradient of the call's input: the input's own place, if nothing else needs that. */
-static void *push_dx(const Pass *pass, const LinearCall *call) {
-    const bool reusable = call->x && call->x != call->x_activation.x;
-    return reusable ? call->x : pass_push(pass, call->rows, call->linear->in);
+/* Room for the gradient of the second layer's input: that input's own place, if nothing else needs
+ * it. */
+static void *push_dx(const Pass *pass, const LinearCall *first, const LinearCall *second) {
+    const bool reusable = second->x && second->x != first->activation.x;
+    return reusable ? second->x : pass_push(pass, second->rows, second->linear->in);
 }
 
 void linear_pair_backward(const Pass *pass, const LinearCall *first, const LinearCall *second,
                           LinearGradients gradients) {
     const int64_t mark = pass->arena->top;
-    LinearGradients upper = {.dy = gradients.dy, .dx = push_dx(pass, second)};
-    if (in_fp8(pass, first->linear) || in_fp8(pass, second->linear) || lora_drops(&second->lora)) {
-        /* The activation's backward cannot be fused with an 8-bit matmul or its quantizing, and
-         * must wait for the share of its dy that comes through an adapter's dropout. */
+    LinearGradients upper = {
+        .dy = gradients.dy, .dy_copies = gradients.dy_copies, .dx = push_dx(pass, first, second)};
+    if (lora_drops(&second->lora)) {
+        /* The activation's backward must wait for the share of its dy that comes through the
+         * adapter's dropout. */
         linear_backward(pass, second, upper);
         gradients.dy = upper.dx;
         linear_backward(pass, first, gradients);
@@ -376,16 +396,16 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
         upper.group = gradients.group = &both;
         upper.defers = true;
         ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
-        Matmul dx = start_backward(pass, second, output_gradient(pass, second, upper.dy), upper);
+        Matmul dx = start_backward(pass, second, upper);
         if (second->x == first->activation.x) {
             /* A ReLU's result is zero where dropout hit it, so the mask need not be made again. */
             dx.scale *= dropout_gain(activation.forward.dropout);
             activation.forward.dropout.rate = 0;
         }
         op_matmul_activation_backward(pass->device, &dx, &activation, &both);
-        dx = start_backward(pass, first, (OutputGradient){dx.type, .plain = activation.dx},
-                            gradients);
-        finish_backward(pass, first, dx);
+        gradients.dy = activation.dx;
+        gradients.dy_copies = activation.dx_copies;
+        finish_backward(pass, first, start_backward(pass, first, gradients));
     }
     pass->arena->top = mark;
 }

@@ -18,9 +18,11 @@ static const float FP16_HEADROOM = 1.0f / 64;
 typedef struct {
     const Linear *linear;
     int64_t rows;
-    void *x; /* NULL if it is never stored, but made from `x_activation` as it is quantized */
-    Activation x_activation;
-    void *x_transposed; /* x in 8 bits, if the weight's gradient will need that; else NULL */
+    void *x; /* NULL if the layer before writes only the copies */
+    /* The transposed one is saved, if the weight's gradient will need it. The plain one is NULL
+     * unless the op that makes x writes both. */
+    Fp8Copies x_copies;
+    void *weight_transposed; /* in 8 bits, saved for dx */
     LoraCall lora;
 
     bool activates;
@@ -42,8 +44,12 @@ static inline void linear_set_dropout_keys(LinearCall *call, const uint64_t *key
 void linear_add_activation(const Pass *pass, LinearCall *call, Activation activation);
 
 /* The call of a layer whose input is the activated output of `before`. Its `x` is the `y` to give
- * to linear_forward for `before`. */
+ * to linear_forward for `before`. If both can have 8 bits, linear_pair_forward must run them. */
 LinearCall linear_call_after(const Pass *pass, const Linear *linear, const LinearCall *before);
+
+/* Runs a norm whose y is the call's x, and has no other reader. For a layer in 8 bits it writes
+ * only the copies, of which the plain one takes the place of x. */
+void linear_norm_input(const Pass *pass, LinearCall *call, AddNorm norm);
 
 void linear_forward(const Pass *pass, const LinearCall *call, void *y);
 
@@ -57,9 +63,19 @@ void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *r
 /* The rotation's x is the layer's y. Backward does not undo the rotation. */
 void linear_forward_rotated(const Pass *pass, const LinearCall *call, Rotary rotary);
 
+/* A layer that ends in an activation, and the one after it, whose result is y. */
+void linear_pair_forward(const Pass *pass, const LinearCall *first, const LinearCall *second,
+                         void *y);
+
+/* Scratch room for the 8-bit copies of a call's x, or of the gradient of its matmul's result, which
+ * the op that makes that matrix then writes. Both are NULL if the layer has 16 bits. */
+Fp8Copies linear_push_x_copies(const Pass *pass, LinearCall *call);
+Fp8Copies linear_push_dy_copies(const Pass *pass, const LinearCall *call);
+
 typedef struct {
     void *dy; /* may be overwritten if the layer ends in an activation, as its saved input is */
-    void *dx; /* may be the call's x or dy, unless the call defers */
+    Fp8Copies dy_copies; /* optional, in the place of dy */
+    void *dx;            /* may be the call's x or dy, unless the call defers */
     bool adds_to_dx, dx_in_fp32;
     /* Optional: the weight's gradient is added to this, and goes nowhere else. */
     float *dweight_sum;

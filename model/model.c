@@ -160,16 +160,16 @@ void model_free(Model *model) {
 
 bool model_use_fp8(Model *model, Error *error) {
     const Architecture *a = &model->architecture;
-    if (!a->traits.allows_fp8)
-        return input_error(error,
-                           "fp8 is for BERT and its relatives, and a %s model's activations "
-                           "outgrow it; turn fp8 off",
+    if (a->traits.fp8_weight_scale == 0)
+        return input_error(error, "a %s model has no layers for fp8; turn fp8 off",
                            family_name(a->family));
-    if (a->width % FP8_MULTIPLE || a->inner_width % FP8_MULTIPLE)
-        return input_error(error,
-                           "fp8 needs widths that are multiples of %d, and the model's are %d and "
-                           "%d; turn fp8 off",
-                           FP8_MULTIPLE, a->width, a->inner_width);
+    const int64_t widths[] = {a->width, attention_width(a), a->inner_width};
+    for (int i = 0; i < COUNT_OF(widths); i++)
+        if (widths[i] % FP8_MULTIPLE)
+            return input_error(error,
+                               "fp8 needs widths that are multiples of %d, and the model has one "
+                               "of %d; turn fp8 off",
+                               FP8_MULTIPLE, (int)widths[i]);
     model->fp8 = true;
     return true;
 }

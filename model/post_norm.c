@@ -49,50 +49,53 @@ PostNormCall post_norm_call(const Unit *unit, const Pass *pass, const PostNorm *
     return s;
 }
 
-static void join_forward(const Pass *pass, const Join *join, const void *residual, void *y) {
+static void join_forward(const Pass *pass, const Join *join, const void *residual, void *y,
+                         Fp8Copies y_copies) {
     AddNorm op = norm_op(pass, join->norm, &join->sum, y);
     op.x = join->sum.x;
     op.bias = param_values(pass, linear_bias(join->linear));
     op.dropout = join->dropout;
     op.residual = residual;
+    op.y_copies = y_copies;
     op_add_norm(pass->device, &op);
 }
 
-/* Turns `dhidden` from the gradient of y into that of the residual, and gives the matmul's. */
-static void join_backward(const Pass *pass, const Join *join, void *dmatmul) {
+/* Turns `dhidden` from the gradient of y into that of the residual, and pushes the matmul's. */
+static LinearGradients join_backward(const Pass *pass, const Join *join, const LinearCall *call) {
     AddNormBackward op =
         norm_backward_op(pass, join->norm, &join->sum, pass->dhidden, pass->dhidden);
     op.dropout = join->dropout;
-    op.dx = dmatmul;
+    op.dx_copies = linear_push_dy_copies(pass, call);
+    op.dx = op.dx_copies.plain ? NULL : pass_push(pass, call->rows, call->linear->out);
     op.dbias = param_gradient(pass, linear_bias(join->linear));
     op_add_norm_backward(pass->device, &op);
+    return (LinearGradients){.dy = op.dx, .dy_copies = op.dx_copies};
 }
 
 void post_norm_forward(const Pass *pass, const PostNormCall *call, void *output) {
     linear_forward(pass, &call->projection, call->attention_join.sum.x);
-    join_forward(pass, &call->attention_join, pass->input, call->middle);
 
-    linear_forward(pass, &call->up, call->down.x);
-    linear_forward(pass, &call->down, call->output_join.sum.x);
-    join_forward(pass, &call->output_join, call->middle, output);
+    const int64_t mark = pass->arena->top;
+    LinearCall up = call->up;
+    join_forward(pass, &call->attention_join, pass->input, call->middle,
+                 linear_push_x_copies(pass, &up));
+    linear_pair_forward(pass, &up, &call->down, call->output_join.sum.x);
+    pass->arena->top = mark;
+    join_forward(pass, &call->output_join, call->middle, output, (Fp8Copies){0});
 }
 
 /* A gradient takes the place of a saved tensor that has had its last use. */
 void *post_norm_backward(const Pass *pass, const PostNormCall *call, WeightGradients *group) {
-    int64_t rows = pass->batch->source.rows, width = pass->model->architecture.width;
-
-    void *dlowered = pass_push(pass, rows, width);
-    join_backward(pass, &call->output_join, dlowered);
-    linear_pair_backward(
-        pass, &call->up, &call->down,
-        (LinearGradients){.dy = dlowered, .dx = pass->dhidden, .adds_to_dx = true});
+    LinearGradients lowered = join_backward(pass, &call->output_join, &call->down);
+    lowered.dx = pass->dhidden;
+    lowered.adds_to_dx = true;
+    linear_pair_backward(pass, &call->up, &call->down, lowered);
     pass->arena->top = call->feed_forward_mark;
 
-    void *dprojected = pass_push(pass, rows, width);
-    void *dattended = call->attention_join.sum.x;
-    join_backward(pass, &call->attention_join, dprojected);
-    linear_backward(
-        pass, &call->projection,
-        (LinearGradients){.dy = dprojected, .dx = dattended, .group = group, .defers = true});
-    return dattended;
+    LinearGradients projected = join_backward(pass, &call->attention_join, &call->projection);
+    projected.dx = call->attention_join.sum.x;
+    projected.group = group;
+    projected.defers = true;
+    linear_backward(pass, &call->projection, projected);
+    return projected.dx;
 }

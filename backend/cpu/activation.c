@@ -39,7 +39,9 @@ static inline Point hyperbolic_tangent(float x) {
     return (Point){value, 1 - value * value};
 }
 
-VECTORISED(cpu_activate,
+/* Replaces x by f(x). */
+static void activate(ActivationKind kind, float *x, float *slopes, int64_t count);
+VECTORISED(activate,
            (ActivationKind kind, float *restrict x, float *restrict slopes, int64_t count),
            (kind, x, slopes, count)) {
 #define EACH(f)                           \
@@ -75,16 +77,14 @@ static Row row_start(const Activation *op) {
                  .gradient = room + 4 * width};
 }
 
-/* Returns where the row starts in x. */
-static int64_t row_activate(const Activation *op, int64_t index, Row *row) {
+static void row_activate(const Activation *op, int64_t index, Row *row) {
     int64_t width = op->width, at = index * (op->gated ? 2 * width : width);
     load_floats(op->type, op->x, at, row->values, width);
     if (op->bias)
         vector_add(row->values, row->bias, width);
-    cpu_activate(op->kind, row->values, row->slopes, width);
+    activate(op->kind, row->values, row->slopes, width);
     if (op->gated)
         row->linear = view_floats(op->type, op->x, at + width, row->linear_room, width);
-    return at;
 }
 
 static void forward_rows(const void *args, RowBlock *block) {
@@ -98,12 +98,29 @@ static void forward_rows(const void *args, RowBlock *block) {
         vector_dropout(row.values, op->dropout, index, 0, width);
         if (op->scale != 1)
             vector_affine(row.values, row.values, 0, op->scale, width);
-        store_floats(op->type, op->y, index * width, row.values, width);
+        if (op->y)
+            store_floats(op->type, op->y, index * width, row.values, width);
+        else
+            cpu_store_copies(&(Fp8Matrix){DTYPE_E4M3, op->rows, width, op->y_copies}, index, 0,
+                             row.values, width);
     }
 }
 
 void cpu_activation(const Activation *op) {
     rows_run(&(RowJob){.rows = op->rows, .width = op->width, .run = forward_rows, .op = op});
+}
+
+static void store_dx(const ActivationBackward *op, int64_t index, int half, float *values) {
+    const Activation *forward = &op->forward;
+    const int64_t width = forward->width, stride = width << forward->gated;
+    if (op->dx) {
+        store_floats(forward->type, op->dx, index * stride + half * width, values, width);
+        return;
+    }
+    if (forward->gated)
+        cpu_round_to_fp16(values, width);
+    cpu_store_copies(&(Fp8Matrix){DTYPE_E5M2, forward->rows, stride, op->dx_copies}, index,
+                     half * width, values, width);
 }
 
 static void backward_rows(const void *args, RowBlock *block) {
@@ -112,16 +129,16 @@ static void backward_rows(const void *args, RowBlock *block) {
     int64_t width = forward->width;
     Row row = row_start(forward);
     for (int64_t index = block->first; index < block->end; index++) {
-        int64_t at = row_activate(forward, index, &row);
+        row_activate(forward, index, &row);
         load_floats(forward->type, op->dy, index * width, row.gradient, width);
         vector_dropout(row.gradient, forward->dropout, index, 0, width);
         if (forward->gated) {
             vector_multiply(row.values, row.gradient, width);
             vector_multiply(row.gradient, row.linear, width);
-            store_floats(forward->type, op->dx, at + width, row.values, width);
+            store_dx(op, index, 1, row.values);
         }
         vector_multiply(row.gradient, row.slopes, width);
-        store_floats(forward->type, op->dx, at, row.gradient, width);
+        store_dx(op, index, 0, row.gradient);
         if (op->dbias)
             vector_add(block->column_sums[0], row.gradient, width);
     }

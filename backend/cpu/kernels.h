@@ -18,8 +18,16 @@ void cpu_activation(const Activation *op);
 void cpu_activation_backward(const ActivationBackward *op);
 void cpu_quantize(const Quantize *op);
 
-/* For those three: replaces x by f(x). */
-void cpu_activate(ActivationKind kind, float *x, float *slopes, int64_t count);
+typedef struct {
+    DType type;
+    int64_t rows, width;
+    Fp8Copies copies;
+} Fp8Matrix;
+
+/* For the ops that write copies: stores `count` columns of a row, from column `left` on. */
+void cpu_store_copies(const Fp8Matrix *to, int64_t row, int64_t left, const float *values,
+                      int64_t count);
+void cpu_round_to_fp16(float *values, int64_t count);
 
 void cpu_attention(const Attention *op);
 void cpu_attention_backward(const AttentionBackward *op);

@@ -5,6 +5,17 @@
 #include "backend/cpu/rows.h"
 #include "backend/cpu/vector.h"
 
+/* Stores a row of y or dx, and its copies. Each is optional. */
+static void store_result(DType type, void *matrix, const Fp8Matrix *copies, int64_t row,
+                         float *values) {
+    if (matrix)
+        store_floats(type, matrix, row * copies->width, values, copies->width);
+    if (copies->copies.plain) {
+        cpu_round_to_fp16(values, copies->width);
+        cpu_store_copies(copies, row, 0, values, copies->width);
+    }
+}
+
 static void forward_rows(const void *args, RowBlock *block) {
     const AddNorm *op = args;
     int64_t width = op->width;
@@ -33,14 +44,15 @@ static void forward_rows(const void *args, RowBlock *block) {
         float inverse = 1 / sqrtf(vector_dot(x, x, width) / (float)width + op->epsilon);
         op->stats[2 * row] = mean;
         op->stats[2 * row + 1] = inverse;
-        if (!op->y)
+        if (!op->y && !op->y_copies.plain)
             continue;
 
         vector_affine(x, x, 0, inverse, width);
         vector_multiply(x, gain, width);
         if (shift)
             vector_add(x, shift, width);
-        store_floats(op->type, op->y, at, x, width);
+        store_result(op->type, op->y, &(Fp8Matrix){DTYPE_E4M3, op->rows, width, op->y_copies}, row,
+                     x);
     }
 }
 
@@ -86,14 +98,14 @@ static void backward_rows(const void *args, RowBlock *block) {
             vector_add(d, view_floats(op->sum_type, op->dsum_in, at, room, width), width);
         if (op->dsum)
             store_floats(op->sum_type, op->dsum, at, d, width);
-        if (!op->dx && !op->dbias)
+        if (!op->dx && !op->dx_copies.plain && !op->dbias)
             continue;
 
         vector_dropout(d, op->dropout, row, 0, width);
-        if (op->dx)
-            store_floats(op->type, op->dx, at, d, width);
         if (op->dbias)
             vector_add(block->column_sums[DBIAS], d, width);
+        store_result(op->type, op->dx, &(Fp8Matrix){DTYPE_E5M2, op->rows, width, op->dx_copies},
+                     row, d);
     }
 }
 

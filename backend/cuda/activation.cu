@@ -1,5 +1,6 @@
 /* Bias, activation, gate and dropout in one pass, and their gradients in another. */
 #include "backend/cuda/activation.cuh"
+#include "backend/cuda/fp8/copies.cuh"
 
 enum { FORWARD_BLOCKS = 3, BACKWARD_BLOCKS = 2 }; /* on each SM */
 
@@ -8,9 +9,7 @@ static __global__ void __launch_bounds__(TILE_THREADS, FORWARD_BLOCKS)
     activation_kernel(Activation op) {
     await_previous_kernel();
     const RowWalk walk = walk_of<N>(op.rows, op.width);
-    activate_rows<T, N, ROWS>(op, walk, [&](int row, int half) {
-        return load_if<T, N>(walk.has(row), op.x, x_index(op, walk, row, half));
-    });
+    activate_rows<T, N, ROWS>(op, walk, x_loader<T, N>(op, walk));
 }
 
 template <typename T, int N, int ROWS>
@@ -46,12 +45,16 @@ static int launch_backward(Device *device, const ActivationBackward &back) {
 }
 
 void cuda_activation(Device *device, const Activation *op) {
+    if (op->y_copies.plain)
+        return activate_to_fp8(device, *op);
     const bool packed = op->width % PACK == 0 && all_pack_aligned(op->x, op->bias, op->y);
     if (has_elements(op->rows, op->width))
         WITH_TYPE(op->type, T, WITH_PACK(packed, N, launch_forward<T, N>(device, *op)));
 }
 
 void cuda_activation_backward(Device *device, const ActivationBackward *back) {
+    if (back->dx_copies.plain)
+        return activate_backward_to_fp8(device, *back);
     const Activation *op = &back->forward;
     const bool packed =
         op->width % PACK == 0 && all_pack_aligned(op->x, op->bias, back->dy, back->dx);

@@ -102,9 +102,33 @@ template <int ROWS> struct RowWords {
     }
 };
 
+/* Where results go, unless an Fp8Tile takes them: a matrix of one or two halves. */
+template <typename T> struct DenseOutput {
+    void *matrix;
+    int64_t width;
+    bool gated;
+
+    template <int N>
+    __device__ void store(const RowWalk &walk, int row, int half, Floats<N> values) const {
+        store_if<T>(walk.has(row), matrix, walk.at(row, width << gated) + half * width, values);
+    }
+};
+
+template <typename T> DEVICE_FN DenseOutput<T> dense_dx(const ActivationBackward &back) {
+    return {back.dx, back.forward.width, back.forward.gated};
+}
+
+/* A `load_x` that reads global memory. */
+template <typename T, int N> DEVICE_FN auto x_loader(const Activation &op, const RowWalk &walk) {
+    return [&](int row, int half) {
+        return load_if<T, N>(walk.has(row), op.x, x_index(op, walk, row, half));
+    };
+}
+
 /* The op for one thread's columns and rows. `load_x(row, half)` gives zeros outside the walk. */
-template <typename T, int N, int ROWS, typename Load>
-DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load load_x) {
+template <typename T, int N, int ROWS, typename Load, typename Output>
+DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load load_x,
+                             const Output &output) {
     const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
     const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
     RowWords<ROWS> words = {};
@@ -124,45 +148,34 @@ DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load loa
             Floats<N> y = activate<T>(op.kind, widen(x[r]) + widen(bias)).values;
             if (op.gated)
                 y = y * widen(gate[r]);
-            y = drop(y, mask, word) * op.scale;
-            store_if<T>(walk.has(row), op.y, walk.at(row, op.width), y);
+            output.store(walk, row, 0, drop(y, mask, word) * op.scale);
         }
     }
 }
 
-/* The same for its backward, with `load_dy(row)`. Returns the thread's part of dbias. With
- * `AHEAD` it loads x a tile early, for a kernel with too few warps to cover the latency. */
-template <typename T, int N, int ROWS, bool AHEAD = false, typename Load>
+template <typename T, int N, int ROWS, typename Load>
+DEVICE_FN void activate_rows(const Activation &op, const RowWalk &walk, Load load_x) {
+    activate_rows<T, N, ROWS>(op, walk, load_x, DenseOutput<T>{op.y, op.width, false});
+}
+
+/* The same for its backward, with `load_dy(row)`. Returns the thread's part of dbias. */
+template <typename T, int N, int ROWS, typename LoadX, typename LoadDy, typename Output>
 DEVICE_FN Floats<N> activate_rows_backward(const ActivationBackward &back, const RowWalk &walk,
-                                           Load load_dy) {
+                                           LoadX load_x, LoadDy load_dy, const Output &output) {
     const Activation &op = back.forward;
     const Held<T, N> bias = load_if<T, N>(walk.inside, op.bias, walk.column);
     const Mask<N> mask = mask_of<N>(op.dropout, walk.column);
     RowWords<ROWS> words = {};
     Floats<N> dbias = {};
 
-    const auto load_x = [&](int row, int half) {
-        return load_if<T, N>(walk.has(row) && half <= op.gated, op.x, x_index(op, walk, row, half));
-    };
-    Held<T, N> next_x[ROWS], next_gate[ROWS];
-#pragma unroll
-    for (int r = 0; AHEAD && r < ROWS; r++) {
-        next_x[r] = load_x(walk.first_row + r * walk.step, 0);
-        next_gate[r] = load_x(walk.first_row + r * walk.step, 1);
-    }
-
     for (int top = walk.first_row; top < walk.rows; top += ROWS * walk.step) {
         Held<T, N> x[ROWS], gate[ROWS], dy[ROWS];
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             const int row = top + r * walk.step;
-            x[r] = AHEAD ? next_x[r] : load_x(row, 0);
-            gate[r] = AHEAD ? next_gate[r] : load_x(row, 1);
+            x[r] = load_x(row, 0);
+            gate[r] = op.gated ? load_x(row, 1) : Held<T, N>{};
             dy[r] = load_dy(row);
-            if (AHEAD) {
-                next_x[r] = load_x(row + ROWS * walk.step, 0);
-                next_gate[r] = load_x(row + ROWS * walk.step, 1);
-            }
         }
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
@@ -171,13 +184,20 @@ DEVICE_FN Floats<N> activate_rows_backward(const ActivationBackward &back, const
             const ValuesAndSlopes<N> f = activate<T>(op.kind, widen(x[r]) + widen(bias));
             Floats<N> d = drop(widen(dy[r]), mask, word);
             if (op.gated) {
-                store_if<T>(walk.has(row), back.dx, x_index(op, walk, row, 1), d * f.values);
+                output.store(walk, row, 1, d * f.values);
                 d = d * widen(gate[r]);
             }
             d = d * f.slopes;
-            store_if<T>(walk.has(row), back.dx, x_index(op, walk, row, 0), d);
+            output.store(walk, row, 0, d);
             dbias = dbias + d;
         }
     }
     return dbias;
+}
+
+template <typename T, int N, int ROWS, typename Load>
+DEVICE_FN Floats<N> activate_rows_backward(const ActivationBackward &back, const RowWalk &walk,
+                                           Load load_dy) {
+    return activate_rows_backward<T, N, ROWS>(back, walk, x_loader<T, N>(back.forward, walk),
+                                              load_dy, dense_dx<T>(back));
 }

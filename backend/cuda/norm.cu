@@ -2,22 +2,24 @@
  *
  * The `held` kernels spread a row over a line of threads, a pack each, and keep it in registers
  * between the sums and the result. The `looped` kernels take any width and alignment, and read a
- * row again from the cache. T is the op's `type`, and S its `sum_type`. */
-#include "backend/cuda/tiles.cuh"
+ * row again from the cache. T is the op's `type`, and S its `sum_type`. Only the kernels
+ * with COPIES have the code for a result in 8 bits. */
+#include "backend/cuda/fp8/copies.cuh"
 
 enum { LONGEST_LINE = 512, LOOPED_THREADS = 256, LOOPED_BLOCKS = 4 };
 enum { FEW_ROWS_PER_SM = 8 }; /* with no more, latency counts, and a line takes only one */
 enum { SUM_DBIAS, SUM_DGAIN, SUM_DSHIFT };
 
-#define WITH_TYPES(op, T, S, ...)                \
-    WITH_TYPE((op)->type, T,                     \
-              if ((op)->sum_type == DTYPE_F32) { \
-                  typedef float S;               \
-                  __VA_ARGS__;                   \
-              } else {                           \
-                  typedef T S;                   \
-                  __VA_ARGS__;                   \
-              })
+#define WITH_SUM_TYPE(op, T, S, ...)       \
+    do {                                   \
+        if ((op)->sum_type == DTYPE_F32) { \
+            typedef float S;               \
+            __VA_ARGS__;                   \
+        } else {                           \
+            typedef T S;                   \
+            __VA_ARGS__;                   \
+        }                                  \
+    } while (0)
 
 /* K sums at once along a line of threads, all of which get them. The whole block takes part. */
 template <int K> DEVICE_FN Floats<K> line_sums(Floats<K> x) {
@@ -45,7 +47,7 @@ template <typename T> DEVICE_FN void prefetch_if(bool wanted, const void *array,
 }
 
 /* A block is one line, and takes ROWS neighbouring rows. */
-template <typename T, typename S, int ROWS>
+template <typename T, typename S, bool COPIES, int ROWS>
 static __global__ void __launch_bounds__(LONGEST_LINE) add_norm_held(AddNorm op) {
     const int64_t top = (int64_t)blockIdx.x * ROWS, column = threadIdx.x * PACK;
     const int64_t corner = top * op.width + column;
@@ -106,9 +108,11 @@ static __global__ void __launch_bounds__(LONGEST_LINE) add_norm_held(AddNorm op)
         if (r >= live_rows)
             break;
         const float scale = rsqrtf(variance.at[r] + op.epsilon);
+        const Floats<PACK> y = (widen(sum[r]) - mean.at[r]) * scale * widen(gain) + widen(shift);
         if (op.y)
-            store_floats<T>(op.y, corner + r * op.width,
-                            (widen(sum[r]) - mean.at[r]) * scale * widen(gain) + widen(shift));
+            store_floats<T>(op.y, corner + r * op.width, y);
+        if (COPIES)
+            store_plain_copy<DTYPE_E4M3>(op.y_copies, corner + r * op.width, y);
         if (threadIdx.x == 0) {
             op.stats[2 * (top + r)] = mean.at[r];
             op.stats[2 * (top + r) + 1] = scale;
@@ -127,7 +131,7 @@ template <typename T> DEVICE_FN void put(void *array, int64_t index, float value
 }
 
 /* A block takes one row. */
-template <typename T, typename S>
+template <typename T, typename S, bool COPIES>
 static __global__ void __launch_bounds__(LOOPED_THREADS) add_norm_looped(AddNorm op) {
     await_previous_kernel();
     const int64_t row = blockIdx.x, start = row * op.width;
@@ -156,7 +160,10 @@ static __global__ void __launch_bounds__(LOOPED_THREADS) add_norm_looped(AddNorm
 
     for (int64_t c = threadIdx.x; c < op.width; c += LOOPED_THREADS) {
         const float normed = (element<S>(op.sum, start + c) - mean) * scale;
-        put<T>(op.y, start + c, normed * element<T>(op.gain, c) + element<T>(op.shift, c));
+        const float y = normed * element<T>(op.gain, c) + element<T>(op.shift, c);
+        put<T>(op.y, start + c, y);
+        if (COPIES)
+            store_plain_copy<DTYPE_E4M3, 1>(op.y_copies, start + c, {y});
     }
     if (threadIdx.x == 0) {
         op.stats[2 * row] = mean;
@@ -169,7 +176,7 @@ static __global__ void __launch_bounds__(LOOPED_THREADS) add_norm_looped(AddNorm
  *     scale * (g - mean(g) - n * mean(g * n)),
  *
  * less the mean(g) under `rms`. A block is one or more lines, and stays for many tiles. */
-template <typename T, typename S, int ROWS>
+template <typename T, typename S, bool COPIES, int ROWS>
 static __global__ void __launch_bounds__(LONGEST_LINE, 1)
     add_norm_backward_held(AddNormBackward op, float *partials) {
     const RowWalk walk = walk_of<PACK>(op.rows, op.width);
@@ -230,6 +237,8 @@ static __global__ void __launch_bounds__(LONGEST_LINE, 1)
                 store_floats<S>(op.dsum, at, dsum);
             if (op.dx)
                 store_floats<T>(op.dx, at, dx);
+            if (COPIES)
+                store_plain_copy<DTYPE_E5M2>(op.dx_copies, at, dx);
             dbias = dbias + dx;
         }
     }
@@ -242,7 +251,7 @@ static __global__ void __launch_bounds__(LONGEST_LINE, 1)
 }
 
 /* A block takes a row at a time, and keeps its running sums in the workspace. */
-template <typename T, typename S>
+template <typename T, typename S, bool COPIES>
 static __global__ void __launch_bounds__(LOOPED_THREADS, LOOPED_BLOCKS)
     add_norm_backward_looped(AddNormBackward op, float *partials) {
     await_previous_kernel();
@@ -280,6 +289,8 @@ static __global__ void __launch_bounds__(LOOPED_THREADS, LOOPED_BLOCKS)
             const float dx = drop<1>({dsum}, mask_of<1>(op.dropout, c), word).at[0];
             put<S>(op.dsum, start + c, dsum);
             put<T>(op.dx, start + c, dx);
+            if (COPIES)
+                store_plain_copy<DTYPE_E5M2, 1>(op.dx_copies, start + c, {dx});
             dbias[c] += dx;
         }
     }
@@ -291,20 +302,21 @@ static int line_length(int64_t width, bool aligned) {
     return held ? round_up(width / PACK, WARP) : 0;
 }
 
-template <typename T, typename S> static void launch_forward(Device *device, const AddNorm &op) {
+template <typename T, typename S, bool COPIES>
+static void launch_forward(Device *device, const AddNorm &op) {
     constexpr int ROWS = 8 / sizeof(S);
     const int line = line_length(
         op.width, all_pack_aligned(op.x, op.bias, op.residual, op.sum, op.gain, op.shift, op.y));
     if (line && op.rows <= FEW_ROWS_PER_SM * device->gpu.sm_count)
-        launch_early(device, add_norm_held<T, S, 1>, op.rows, line, op);
+        launch_early(device, add_norm_held<T, S, COPIES, 1>, op.rows, line, op);
     else if (line)
-        launch_early(device, add_norm_held<T, S, ROWS>, ceil_div(op.rows, ROWS), line, op);
+        launch_early(device, add_norm_held<T, S, COPIES, ROWS>, ceil_div(op.rows, ROWS), line, op);
     else
-        launch_early(device, add_norm_looped<T, S>, op.rows, LOOPED_THREADS, op);
+        launch_early(device, add_norm_looped<T, S, COPIES>, op.rows, LOOPED_THREADS, op);
 }
 
 /* Returns the number of partial sums. */
-template <typename T, typename S>
+template <typename T, typename S, bool COPIES>
 static int launch_backward(Device *device, const AddNormBackward &op) {
     constexpr int ROWS = sizeof(S) == 2 ? 3 : 2; /* what the registers have room for */
     const int line =
@@ -319,22 +331,32 @@ static int launch_backward(Device *device, const AddNormBackward &op) {
     const dim3 grid = resident_grid(device, dim3(1, blocks), resident);
     float *partials = partials_for(device, MOST_SUMS, grid.y, op.width);
     if (line && op.rows <= grid.y * block.y)
-        launch_early(device, add_norm_backward_held<T, S, 1>, grid, block, op, partials);
+        launch_early(device, add_norm_backward_held<T, S, COPIES, 1>, grid, block, op, partials);
     else if (line)
-        launch_early(device, add_norm_backward_held<T, S, ROWS>, grid, block, op, partials);
+        launch_early(device, add_norm_backward_held<T, S, COPIES, ROWS>, grid, block, op, partials);
     else
-        launch_early(device, add_norm_backward_looped<T, S>, grid, block, op, partials);
+        launch_early(device, add_norm_backward_looped<T, S, COPIES>, grid, block, op, partials);
     return grid.y;
 }
 
 void cuda_add_norm(Device *device, const AddNorm *op) {
-    if (has_elements(op->rows, op->width))
-        WITH_TYPES(op, T, S, launch_forward<T, S>(device, *op));
+    if (!has_elements(op->rows, op->width))
+        return;
+    if (op->y_copies.plain)
+        WITH_SUM_TYPE(op, __half, S, launch_forward<__half, S, true>(device, *op));
+    else
+        WITH_TYPE(op->type, T, WITH_SUM_TYPE(op, T, S, launch_forward<T, S, false>(device, *op)));
+    transpose_copy(device, op->y_copies, op->rows, op->width);
 }
 
 void cuda_add_norm_backward(Device *device, const AddNormBackward *op) {
+    const bool any = has_elements(op->rows, op->width);
     int parts = 0;
-    if (has_elements(op->rows, op->width))
-        WITH_TYPES(op, T, S, parts = launch_backward<T, S>(device, *op));
+    if (any && op->dx_copies.plain)
+        WITH_SUM_TYPE(op, __half, S, parts = launch_backward<__half, S, true>(device, *op));
+    else if (any)
+        WITH_TYPE(op->type, T,
+                  WITH_SUM_TYPE(op, T, S, parts = launch_backward<T, S, false>(device, *op)));
     add_partials(device, {op->type, op->width, {op->dbias, op->dgain, op->dshift}}, parts);
+    transpose_copy(device, op->dx_copies, op->rows, op->width);
 }

@@ -108,7 +108,7 @@ static const char *const BUFFERS[] = {".position_ids", ".token_type_ids", NULL};
                .norm_biases = true,           \
                .linear_biases = true,         \
                .positions = (position_kind),  \
-               .allows_fp8 = true,            \
+               .fp8_weight_scale = 16,        \
                .qa_dropout = (has_qa_dropout)}
 
 #define NAMES(body, output) \

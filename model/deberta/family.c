@@ -125,7 +125,7 @@ const Family FAMILY_DEBERTA_V2 = {
                .norm_biases = true,
                .linear_biases = true,
                .positions = POSITIONS_DISENTANGLED,
-               .allows_fp8 = true},
+               .fp8_weight_scale = 16},
     .names = {"deberta.", "deberta.embeddings.word_embeddings", "cls.predictions.decoder",
               RESPELLINGS, BUFFERS},
     .head = {.class_transform = {.dense = "pooler.dense"},

@@ -81,6 +81,7 @@ const Family FAMILY_MODERNBERT = {
     .traits = {.norm = NORM_LAYER,
                .fp32_residual = true,
                .positions = POSITIONS_ROTARY,
+               .fp8_weight_scale = 4,
                .qa_dropout = true},
     .names = {"model.", "model.embeddings.tok_embeddings", "decoder", NO_RESPELLINGS, BUFFERS},
     .head = {.class_transform = PREDICTION_HEAD,

@@ -86,11 +86,12 @@ static Rotary rotation(const Layer *layer, const Pass *pass, void *qkv, bool inv
 
 static void forward(const Unit *unit, const Pass *pass) {
     const Layer *layer = unit->layout;
-    const Saved s = push_saved(unit, pass);
+    Saved s = push_saved(unit, pass);
     const int64_t rows = s.input.rows, width = layer->qkv.in;
 
     if (layer->norms_input)
-        norm_forward(pass, &layer->attention_norm, &s.input, s.attention_input);
+        linear_norm_input(pass, &s.to_qkv,
+                          norm_op(pass, &layer->attention_norm, &s.input, s.attention_input));
     else
         round_to_model_type(pass, rows * width, pass->input, s.attention_input);
     linear_forward_rotated(pass, &s.to_qkv, rotation(layer, pass, s.qkv, false));
@@ -105,7 +106,7 @@ static void forward(const Unit *unit, const Pass *pass) {
     } else {
         linear_forward_onto(pass, &s.projection, pass->input, s.middle.x);
     }
-    op_add_norm(pass->device, &norm);
+    linear_norm_input(pass, &s.up, norm);
 
     linear_forward(pass, &s.up, s.down.x);
     if (pass->output)
@@ -179,6 +180,8 @@ Unit modernbert_layer_unit(Builder *builder, int index) {
     layer->up = builder_dense(builder, "mlp.Wi", width, 2 * inner, in_std, settings.mlp_bias);
     layer->down = builder_dense(builder, "mlp.Wo", inner, width, out_std, settings.mlp_bias);
     layer->projection.y_type = layer->down.y_type = DTYPE_F32;
+    /* Only a norm's result is sure to fit e4m3. The GeGLU's ranges from hundredths to thousands. */
+    layer->qkv.fp8 = layer->up.fp8 = true;
     if (builder->type == DTYPE_F16)
         layer->down.x_scale = FP16_HEADROOM;
 

@@ -126,21 +126,21 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     return s;
 }
 
-/* Ends the branch that started at `before` with its layer `out`, and starts the next. Generation
- * has no dropout, so there the matmul adds to the stream, which leaves less for the norm to do. */
-static void fork_forward(const Pass *pass, const LinearCall *out, const Fork *before,
-                         const Fork *fork) {
+/* Ends the branch that started at `before` with its layer `out`, and returns the op that starts the
+ * next. Generation has no dropout, so there the matmul adds to the stream, which leaves less for
+ * the norm to do. */
+static AddNorm end_branch(const Pass *pass, const LinearCall *out, const Fork *before,
+                          const Fork *fork) {
+    AddNorm op = norm_op(pass, fork->norm, &fork->stream, fork->normed);
     if (pass->batch->decoding) {
         linear_forward_onto(pass, out, before->stream.x, fork->stream.x);
-        norm_forward(pass, fork->norm, &fork->stream, fork->normed);
-        return;
+        return op;
     }
     linear_forward(pass, out, fork->stream.x);
-    AddNorm op = norm_op(pass, fork->norm, &fork->stream, fork->normed);
     op.x = fork->stream.x;
     op.dropout = fork->dropout;
     op.residual = before->stream.x;
-    op_add_norm(pass->device, &op);
+    return op;
 }
 
 /* What both attentions have in common in a step of generation. */
@@ -192,17 +192,19 @@ static void forward(const Unit *unit, const Pass *pass) {
     int64_t rows = t5_tokens(pass, block->stack)->rows;
     Saved s = push_saved(unit, pass);
 
-    norm_forward(pass, s.self.norm, &s.self.stream, s.self.normed);
+    linear_norm_input(pass, &s.to_qkv, norm_op(pass, s.self.norm, &s.self.stream, s.self.normed));
     linear_forward(pass, &s.to_qkv, s.qkv);
     attend_to_self(pass, block, &s.self_attention);
-    fork_forward(pass, &s.self_out, &s.self, decoder ? &s.cross : &s.feed);
+    AddNorm next = end_branch(pass, &s.self_out, &s.self, decoder ? &s.cross : &s.feed);
 
     if (decoder) {
+        linear_norm_input(pass, &s.to_query, next);
         linear_forward(pass, &s.to_query, s.query);
         attend_to_source(pass, &s);
-        fork_forward(pass, &s.cross_out, &s.cross, &s.feed);
+        next = end_branch(pass, &s.cross_out, &s.cross, &s.feed);
     }
 
+    linear_norm_input(pass, &s.up, next);
     linear_forward(pass, &s.up, s.down.x);
     if (!pass->output) {
         linear_save_only(pass, &s.down);
@@ -353,6 +355,9 @@ Unit t5_block_unit(Builder *builder, T5Stack stack, int index) {
     block->down = builder_linear(builder, "wo", inner, width, a->init_scale / sqrtf((float)inner));
 
     block->self_out.y_type = block->cross_out.y_type = block->down.y_type = DTYPE_F32;
+    /* Only a norm's result is sure to fit e4m3: the activation's reaches thousands. A decoder
+     * seldom has enough rows to pay for the copies of its weights. */
+    block->qkv.fp8 = block->up.fp8 = !decoder;
     if (builder->type == DTYPE_F16) {
         block->down.x_scale = FP16_HEADROOM;
         /* A ReLU commutes with the scale, so its input gets the room too. */

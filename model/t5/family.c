@@ -86,7 +86,8 @@ static const char *const IGNORED[] = {".embed_tokens.weight", NULL};
     .traits = {.has_decoder = true,                                                               \
                .norm = NORM_RMS,                                                                  \
                .fp32_residual = true,                                                             \
-               .positions = POSITIONS_RELATIVE_BIAS},                                             \
+               .positions = POSITIONS_RELATIVE_BIAS,                                              \
+               .fp8_weight_scale = 1},                                                            \
     .names = {"", "shared", "lm_head", RESPELLINGS, IGNORED}, .pretrained_head = &T5_HEAD,        \
     .lora_targets = "q,v", .write_config = t5_write_config, .written_keys = T5_WRITTEN_KEYS,      \
     .build_body = build_body, .carve = carve, .pack = pack, .relative_buckets = relative_buckets, \

@@ -85,8 +85,8 @@ static void gelu(const Layer *layer) {
         layer->type,       ACTIVATION_GELU,      .rows = ROWS, .width = 4 * layer->hidden,
         .x = layer->in[0], .bias = layer->in[1], .scale = 1,   .y = layer->out[0]};
     op_activation(layer->device, &op);
-    op_activation_backward(layer->device,
-                           &(ActivationBackward){op, layer->in[2], layer->out[0], layer->out[1]});
+    op_activation_backward(layer->device, &(ActivationBackward){op, layer->in[2], layer->out[0],
+                                                                .dbias = layer->out[1]});
 }
 
 static void norms(const Layer *layer) {

@@ -297,7 +297,7 @@ static double activation(Bench *b, const Case *c) {
         op_activation_backward(b->device,
                                &(ActivationBackward){op, input(b, b->type, count),
                                                      output(b, b->type, count << c->gated),
-                                                     dbias(b, c->in)});
+                                                     .dbias = dbias(b, c->in)});
     else
         op_activation(b->device, &op);
     return 0;
@@ -321,7 +321,7 @@ static double matmul_activation(Bench *b, const Case *c) {
             b->device, &op,
             &(ActivationBackward){activation, op.c,
                                   c->gated ? output(b, op.type, 2 * op.m * op.n) : op.c,
-                                  c->gated ? NULL : dbias(b, c->in)},
+                                  .dbias = c->gated ? NULL : dbias(b, c->in)},
             NULL);
     else
         op_matmul_activation(b->device, &op, &activation);

@@ -39,6 +39,9 @@ FAMILY_TEST(attention_tf32_on_one_sm, in_tf32, try_attention_on_one_sm(&test, DT
 FAMILY_TEST(fused_matmuls_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
             try_fused_matmuls(&test); try_matmul_rotary(&test))
 FAMILY_TEST(fused_matmuls, against_cpu, try_fused_matmuls(&test))
+FAMILY_TEST(fused_fp8_matmuls_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
+            try_fused_fp8_matmuls(&test))
+FAMILY_TEST(fused_fp8_matmuls, against_cpu, try_fused_fp8_matmuls(&test))
 FAMILY_TEST(weight_gradients_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
             try_weight_gradients(&test))
 

@@ -146,13 +146,26 @@ TEST(deberta_with_heads_of_64_trains_as_on_the_cpu) {
     check_each_precision("deberta, heads of 64", deberta(64, false));
 }
 
-TEST(bert_trains_in_fp8_as_on_the_cpu) {
+static void check_fp8(const char *label, const char *model) {
     Device *gpu = open_gpu();
     if (!device_supports(gpu, DTYPE_E4M3))
         test_skip("this GPU has no 8-bit matmuls");
     device_close(gpu);
-    train_references(bert(64));
-    CHECK(rounds_like_the_cpu("bert, heads of 64, fp8", bert(64), FP16 " --fp8"));
+    train_references(model);
+    CHECK(rounds_like_the_cpu(label, model, FP16 " --fp8"));
+}
+
+TEST(bert_trains_in_fp8_as_on_the_cpu) {
+    check_fp8("bert, heads of 64, fp8", bert(64));
+}
+
+TEST(t5_trains_in_fp8_as_on_the_cpu) {
+    check_fp8("t5, heads of 64, fp8", t5(64));
+}
+
+TEST(modernbert_trains_in_fp8_as_on_the_cpu) {
+    check_fp8("modernbert, fp8",
+              test_format("%s --validation_file spans-20-0.jsonl", tiny_modernbert(64, 20)));
 }
 
 TEST(the_precision_follows_the_gpu) {

@@ -110,7 +110,6 @@ TEST(fp8_learns_and_still_sees_an_overflow) {
 TEST(fp8_is_refused_where_it_cannot_work) {
     const char *cases[][3] = {{tiny_bert(1, 20, false), "--fp16 false", "fp8 needs fp16"},
                               {tiny_bert(1, 20, false), "--bf16", "in place of bf16"},
-                              {tiny_t5(1, 20, false), "--fp16", "fp8 is for BERT"},
                               {tiny_squad(), "--fp16", "multiples of 16"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const Outcome outcome = program("%s " RUN " --fp8 %s", cases[i][0], cases[i][1]);

@@ -1,8 +1,13 @@
 /* wgmma on operands that TMA has loaded: boxes of 64 x 64, which lie one after another. */
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include "backend/cuda/attention/wgmma.cuh"
 #include "backend/cuda/matmul/tma.cuh"
+
+template <typename T> constexpr bool IS_E4M3 = false;
+template <> constexpr bool IS_E4M3<__nv_fp8_e4m3> = true;
 
 typedef uint16_t Box[BOX_WIDTH][BOX_WIDTH];
 
@@ -45,13 +50,25 @@ template <int N> using WideSums = float[N / 8][4];
         WGMMA_AS("bf16", __VA_ARGS__); \
     else                               \
         WGMMA_AS("f16", __VA_ARGS__)
+#define FP8_WGMMA(type)                                                            \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %64, 0;"                      \
+                 "wgmma.mma_async.sync.aligned.m64n128k32.f32." type ".e4m3"       \
+                 "{" NAMES_64 "}, %65, %66, add, 1, 1; }"                          \
+                 : SUMS_64 : "r"((int)add), "l"(a), "l"(b))
 /* clang-format on */
 
-/* Starts c = a[64, 16] b[16, N], plus c if `add`. */
+/* Starts c = a[64, 16] b[16, N], plus c if `add`. With an 8-bit T, b is e4m3, and the same
+ * bytes are an inner dimension of 32. */
 template <typename T, Inner A_INNER, Inner B_INNER, int EIGHTS>
 DEVICE_FN void wide_wgmma(float (&c)[EIGHTS][4], uint64_t a, uint64_t b, bool add) {
     constexpr int N = 8 * EIGHTS;
-    if constexpr (N == 128) {
+    if constexpr (sizeof(T) == 1) {
+        static_assert(N == 128 && A_INNER == ALONG_ROWS && B_INNER == ALONG_ROWS);
+        if constexpr (IS_E4M3<T>)
+            FP8_WGMMA("e4m3");
+        else
+            FP8_WGMMA("e5m2");
+    } else if constexpr (N == 128) {
         WGMMA(128, 64, "%64", "%65, %66", "%67, %68");
     } else if constexpr (N == 192) {
         WGMMA(192, 96, "%96", "%97, %98", "%99, %100");
@@ -61,6 +78,7 @@ DEVICE_FN void wide_wgmma(float (&c)[EIGHTS][4], uint64_t a, uint64_t b, bool ad
     }
 }
 
+#undef FP8_WGMMA
 #undef WGMMA
 #undef WGMMA_AS
 #undef NAMES_128

@@ -5,7 +5,13 @@
  *
  *     one thread loads a and b with TMA, through a ring of three stages;
  *     two warpgroups multiply with wgmma, and leave the tile in shared memory;
- *     seven warps run the epilogue on that tile. */
+ *     seven warps run the epilogue on that tile.
+ *
+ * 8-bit operands take the same way. Their sums stay on the tensor cores, which keep 13 bits of
+ * them, as there are no registers for a second sum in fp32. So they come here only when k is the
+ * model's width, where that error is far below their own rounding. */
+#include <type_traits>
+
 #include "backend/cuda/matmul/epilogues.cuh"
 #include "backend/cuda/matmul/matmul.h"
 #include "backend/cuda/matmul/pairs.cuh"
@@ -40,6 +46,9 @@ struct Work {
     int tile_step, half_step; /* columns of b from one tile to the next, and between its halves */
     float scale;
 };
+
+/* The type to which a product of such operands is rounded. */
+template <typename T> using ResultOf = std::conditional_t<sizeof(T) == 1, __half, T>;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -121,8 +130,9 @@ DEVICE_FN void multiply_tiles(Shared &shared, const Work &work) {
         }
         shared.result_empty.await(number - 1);
         EACH(half, 2) {
-            stash_sums<T, HALF_N>(&shared.result.tile[16 * warp + lane_id() % 16][half * HALF_N],
-                                  sums[half], work.scale);
+            stash_sums<ResultOf<T>, HALF_N>(
+                &shared.result.tile[16 * warp + lane_id() % 16][half * HALF_N], sums[half],
+                work.scale);
         }
         shared.result_full.arrive();
     });
@@ -133,7 +143,7 @@ DEVICE_FN void multiply_tiles(Shared &shared, const Work &work) {
 template <typename Epilogue>
 DEVICE_FN void finish_tiles(Shared &shared, const Work &work, const Epilogue &epilogue) {
     each_tile(work, [&](int top, int left, int number) {
-        epilogue.prefetch(top, left);
+        epilogue.prefetch(shared.result, top, left);
         shared.result_full.await(number);
         epilogue.run(shared.result, top, left);
         shared.result_empty.arrive();
@@ -156,12 +166,13 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(PAIR)
     await_previous_kernel();
 
     /* The warps that hold the sums take registers from the others. */
-    if (threadIdx.x / WARP > LOADING_WARP) {
+    const int warp = uniform_warp_id();
+    if (warp > LOADING_WARP) {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
         multiply_tiles<T, B_INNER>(shared, work);
     } else {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 96;");
-        if (threadIdx.x / WARP < EPILOGUE_WARPS)
+        if (warp < EPILOGUE_WARPS)
             finish_tiles(shared, work, epilogue);
         else if (threadIdx.x == LOADING_WARP * WARP)
             load_tiles<B_INNER>(shared, work);
@@ -176,7 +187,10 @@ static __global__ void matmul_kernel(const __grid_constant__ Work work,
 
 #endif
 
-static Term term_of(const Matmul &op) {
+/* Two 8-bit elements are loaded as one of 16 bits. */
+static Term term_of(Matmul op) {
+    if (dtype_size(op.type) == 1)
+        op.k /= 2, op.a_stride /= 2, op.b_stride /= 2;
     const int64_t b_rows = op.b_transposed ? op.n : op.k, b_width = op.b_transposed ? op.k : op.n;
     if (op.k == 0)
         return {};
@@ -210,8 +224,9 @@ static bool suits(Device *device, const Matmul *op) {
     const GpuInfo *gpu = &device->gpu;
     const int64_t widths =
         op->n | op->k | op->low_rank.rank | op->a_stride | op->b_stride | op->c_stride;
-    return gpu->has_wgmma && gpu->sm_count >= PAIR && dtype_size(op->type) == 2 &&
-           op->out_type == op->type && !op->a_transposed && op->k > 0 && widths % PACK == 0 &&
+    return gpu->has_wgmma && gpu->sm_count >= PAIR && dtype_size(op->type) <= 2 &&
+           op->out_type == matmul_bias_type(op->type) && !op->a_transposed && op->k > 0 &&
+           widths % PACK == 0 &&
            all_pack_aligned(op->a, op->b, op->c, op->bias, op->low_rank.a, op->low_rank.b) &&
            has_elements(op->m, op->n) && (gpu->sm_count == PAIR || occupancy(gpu, op) > 0.7);
 }
@@ -219,7 +234,7 @@ static bool suits(Device *device, const Matmul *op) {
 bool matmul_hopper(Device *device, const Matmul *args) {
     Matmul op = *args;
     op.c_stride = op.c_stride ? op.c_stride : op.n;
-    if (!suits(device, &op))
+    if (!suits(device, &op) || dtype_size(op.type) == 1)
         return false;
     if (op.b_transposed)
         WITH_16_BITS(op.type, T, launch<T, ALONG_ROWS>(device, op, StoreEpilogue<T>{op}));
@@ -232,34 +247,63 @@ bool cuda_matmul_rotary(Device *device, const Matmul *args, const Rotary *rotary
     const Matmul op = matmul_with_strides(*args);
     const bool whole_tiles = rotary->head_size == RotaryEpilogue<__half>::HEAD_SIZE &&
                              rotary->heads * rotary->head_size % TILE_N == 0;
-    if (!suits(device, &op) || !op.b_transposed || op.bias || op.add || !whole_tiles)
+    if (!suits(device, &op) || !op.b_transposed || op.type == DTYPE_E5M2 || op.bias || op.add ||
+        !whole_tiles)
         return false;
-    WITH_16_BITS(op.type, T, launch<T, ALONG_ROWS>(device, op, RotaryEpilogue<T>{op, *rotary}));
+    if (op.type == DTYPE_E4M3)
+        launch<__nv_fp8_e4m3, ALONG_ROWS>(device, op, RotaryEpilogue<__half>{op, *rotary});
+    else
+        WITH_16_BITS(op.type, T, launch<T, ALONG_ROWS>(device, op, RotaryEpilogue<T>{op, *rotary}));
     return true;
 }
 
-/* Calls `use` with the element type and the activation's form, if it has a kernel. */
+/* Calls `use` with the activation's form, if it has one, and returns whether that had a kernel. */
 template <typename Use>
 static bool with_form(Device *device, const Matmul *op, const Activation *activation, Use use) {
     /* An activation's operands are dense, and it adds its own bias. */
     if (!suits(device, op) || op->bias || op->add || op->c_stride || activation->width % PACK ||
         !all_pack_aligned(activation->x, activation->bias))
         return false;
-    const auto attempt = [&](auto form) {
-        if (form.matches(*activation))
-            WITH_16_BITS(op->type, T, use(T(), form));
-        return form.matches(*activation);
-    };
+    const auto attempt = [&](auto form) { return form.matches(*activation) && use(form); };
     return attempt(Gelu()) || attempt(GatedGelu()) || attempt(ReluWithDropout()) ||
            attempt(GatedTanhGeluWithDropout());
 }
 
+/* Of the mixtures of 8 and 16 bits, those of the usual models have kernels. A biased form is
+ * BERT's, where the next layer has 8 bits too. After the other forms it has 16. */
+template <typename Form>
+static bool launch_activation(Device *device, const Matmul &op, const Activation &activation) {
+    if (dtype_size(op.type) == 2 && activation.y)
+        WITH_16_BITS(op.type, T,
+                     launch<T, ALONG_ROWS>(device, op, ActivationEpilogue<T, Form>{activation}));
+    else if (op.type == DTYPE_E4M3 && !activation.y == Form::BIASED)
+        launch<__nv_fp8_e4m3, ALONG_ROWS>(
+            device, op, ActivationEpilogue<__half, Form, Form::BIASED>{activation});
+    else
+        return false;
+    return true;
+}
+
+template <typename Form>
+static bool launch_activation_backward(Device *device, const Matmul &op,
+                                       const ActivationBackward &back, float *partials) {
+    typedef std::conditional_t<Form::BIASED, __nv_fp8_e5m2, __half> BeforeCopies;
+    if (dtype_size(op.type) == 2 && back.dx)
+        WITH_16_BITS(op.type, T,
+                     launch<T, DOWN_COLUMNS>(device, op,
+                                             ActivationBackwardEpilogue<T, Form>{back, partials}));
+    else if (op.type == (Form::BIASED ? DTYPE_E5M2 : DTYPE_F16) && !back.dx)
+        launch<BeforeCopies, Form::BIASED ? ALONG_ROWS : DOWN_COLUMNS>(
+            device, op, ActivationBackwardEpilogue<__half, Form, true>{back, partials});
+    else
+        return false;
+    return true;
+}
+
 bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *activation) {
     return op->b_transposed && pack_aligned(activation->y) &&
-           with_form(device, op, activation, [&](auto element, auto form) {
-               typedef decltype(element) T;
-               launch<T, ALONG_ROWS>(device, *op,
-                                     ActivationEpilogue<T, decltype(form)>{*activation});
+           with_form(device, op, activation, [&](auto form) {
+               return launch_activation<decltype(form)>(device, *op, *activation);
            });
 }
 
@@ -268,13 +312,14 @@ bool cuda_matmul_activation_backward(Device *device, const Matmul *op,
     const int64_t parts = back->dbias ? ceil_div(op->m, TILE_M) : 0;
     const bool parts_fit =
         parts * op->n * (int64_t)sizeof(float) <= device_workspace_bytes(DEVICE_CUDA);
-    return !op->b_transposed && pack_aligned(back->dx) && parts_fit &&
-           (back->forward.bias || !back->dbias) &&
-           with_form(device, op, &back->forward, [&](auto element, auto form) {
-               typedef decltype(element) T;
-               float *partials = partials_for(device, 1, parts, op->n);
-               launch<T, DOWN_COLUMNS>(
-                   device, *op, ActivationBackwardEpilogue<T, decltype(form)>{*back, partials});
-               add_partials(device, {op->type, op->n, {back->dbias}}, parts);
-           });
+    const bool launched = op->b_transposed == (dtype_size(op->type) == 1) &&
+                          pack_aligned(back->dx) && parts_fit &&
+                          (back->forward.bias || !back->dbias) &&
+                          with_form(device, op, &back->forward, [&](auto form) {
+                              return launch_activation_backward<decltype(form)>(
+                                  device, *op, *back, partials_for(device, 1, parts, op->n));
+                          });
+    if (launched)
+        add_partials(device, {op->out_type, op->n, {back->dbias}}, parts);
+    return launched;
 }

@@ -16,7 +16,7 @@ void cublas_close(Cublas *cublas);
  * fast only when k is small. All three strides must be given. */
 void matmul_plain(Device *device, const Matmul *op);
 
-/* Our own kernels for large 16-bit matmuls on Hopper: alone, and as Backend's fused ops. Each
+/* Our own kernels for large matmuls on Hopper: alone in 16 bits, and as Backend's fused ops. Each
  * returns false, with nothing queued, if the GPU or the op does not suit it. */
 bool matmul_hopper(Device *device, const Matmul *op);
 bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *activation);

@@ -400,7 +400,8 @@ static bool suits_activation(const Device *device, const Matmul &op, const Activ
 
 bool matmul_small_activation(Device *device, const Matmul *args, const Activation *activation) {
     const Matmul op = matmul_with_strides(*args);
-    if (!suits_activation(device, op, *activation) || !pack_aligned(activation->y))
+    if (!suits_activation(device, op, *activation) || !activation->y ||
+        !pack_aligned(activation->y))
         return false;
     multiply(device, op, ACTIVATE, {*activation});
     return true;
@@ -409,7 +410,7 @@ bool matmul_small_activation(Device *device, const Matmul *args, const Activatio
 bool matmul_small_activation_backward(Device *device, const Matmul *args,
                                       const ActivationBackward *back) {
     const Matmul op = matmul_with_strides(*args);
-    if (!suits_activation(device, op, back->forward) || !pack_aligned(back->dx))
+    if (!suits_activation(device, op, back->forward) || !back->dx || !pack_aligned(back->dx))
         return false;
     const int parts = multiply(device, op, ACTIVATE_BACKWARD, *back);
     add_partials(device, {op.type, op.n, {back->dbias}}, parts);

@@ -13,7 +13,8 @@ void try_adapters(OpTest *test); /* LoRA's thin matmuls */
 void try_add_norm(OpTest *test);
 void try_add_norm_backward(OpTest *test);
 void try_activations(OpTest *test);
-void try_fp8(OpTest *test); /* quantize, and the matmuls of its results */
+void try_fp8(OpTest *test); /* the ops that write 8-bit copies, and the matmuls of those */
+void try_fused_fp8_matmuls(OpTest *test);
 void try_attention(OpTest *test, DType type);
 void try_disentangled_attention(OpTest *test, DType type);
 /* This has few cases, because cuDNN compiles a kernel for each. */

@@ -66,14 +66,16 @@ void try_rotary(OpTest *test) {
 
 /* Coarse operands make every sum exact, so that both devices rotate the same values. */
 static void matmul_rotary_case(OpTest *test, DType type, RotaryShape shape) {
-    const int64_t m = shape.rows, n = (int64_t)shape.heads * shape.head_size + shape.gap, k = 72;
+    const int64_t m = shape.rows, n = (int64_t)shape.heads * shape.head_size + shape.gap, k = 80;
+    const bool in_fp8 = type == DTYPE_E4M3;
+    const DType out_type = matmul_bias_type(type);
     OP_CASE(test, m * n * k / 10, "matmul_rotary %s %d rows of %dx%d gap %d", dtype_name(type),
             shape.rows, shape.heads, shape.head_size, shape.gap) {
-        Rotary rotary = rotary_of(test, type, shape, false);
-        Matmul op = {type, type, m, n, k, .b_transposed = true, .scale = 0.5f};
-        op.a = INPUT(test, "a", type, m, k, .step = 0.25f);
-        op.b = INPUT(test, "b", type, n, k, .std = 0.25f, .step = 0.0625f);
-        rotary.x = op.c = OUTPUT(test, "x", type, m, n, .typical = 1, .noise = 1e-6);
+        Rotary rotary = rotary_of(test, out_type, shape, false);
+        Matmul op = {type, out_type, m, n, k, .b_transposed = true, .scale = 0.5f};
+        op.a = INPUT(test, "a", type, m, k, .step = in_fp8 ? 0.5f : 0.25f);
+        op.b = INPUT(test, "b", type, n, k, .std = 0.25f, .step = in_fp8 ? 0.25f : 0.0625f);
+        rotary.x = op.c = OUTPUT(test, "x", out_type, m, n, .typical = 1, .noise = 1e-6);
         op_matmul_rotary(test->device, &op, &rotary);
     }
 }
@@ -84,7 +86,8 @@ void try_matmul_rotary(OpTest *test) {
         {.rows = 300, .heads = 24, .head_size = 64, .gap = 768},
         {.rows = 130, .heads = 6, .head_size = 64, .gap = 192},
     };
-    for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
+    const DType last = device_supports(test->subject, DTYPE_E4M3) ? DTYPE_E4M3 : DTYPE_BF16;
+    for (DType type = DTYPE_F16; type <= last; type++)
         EACH(shape, SHAPES) {
             matmul_rotary_case(test, type, *shape);
         }

@@ -25,6 +25,23 @@ static void column_sum(Device *device, const ColumnSum *op) {
     put_sums(op->type, op->sums, sums, op->width);
 }
 
+/* Rounds as a store in fp16 would. */
+static double in_fp16(double value) {
+    uint16_t half;
+    reference_put(DTYPE_F16, &half, 0, value);
+    return get(DTYPE_F16, &half, 0);
+}
+
+/* Element (i, j) of a matrix's copies. The last row brings the zeros that follow it. */
+static void put_copies(DType type, Fp8Copies copies, int64_t rows, int64_t width, int64_t i,
+                       int64_t j, double value) {
+    const int64_t stride = transposed_width(rows);
+    reference_put(type, copies.plain, i * width + j, value);
+    reference_put(type, copies.transposed, j * stride + i, value);
+    for (int64_t padding = rows; i == rows - 1 && padding < stride; padding++)
+        reference_put(type, copies.transposed, j * stride + padding, 0);
+}
+
 static void add_norm(Device *device, const AddNorm *op) {
     int64_t width = op->width;
     double *sum = NEW(double, width);
@@ -47,10 +64,13 @@ static void add_norm(Device *device, const AddNorm *op) {
         double inverse = 1 / sqrt(variance + op->epsilon);
         op->stats[2 * i] = (float)mean;
         op->stats[2 * i + 1] = (float)inverse;
-        for (int64_t j = 0; op->y && j < width; j++)
-            reference_put(op->type, op->y, i * width + j,
-                          (sum[j] - mean) * inverse * get(op->type, op->gain, j) +
-                              get(op->type, op->shift, j));
+        for (int64_t j = 0; j < width; j++) {
+            double y = (sum[j] - mean) * inverse * get(op->type, op->gain, j) +
+                       get(op->type, op->shift, j);
+            reference_put(op->type, op->y, i * width + j, y);
+            if (op->y_copies.plain)
+                put_copies(DTYPE_E4M3, op->y_copies, op->rows, width, i, j, in_fp16(y));
+        }
     }
     free(sum);
 }
@@ -76,6 +96,8 @@ static void add_norm_backward(Device *device, const AddNormBackward *op) {
             double dx = dsum * reference_mask(op->dropout, i, 0, j);
             reference_put(op->sum_type, op->dsum, at, dsum);
             reference_put(op->type, op->dx, at, dx);
+            if (op->dx_copies.plain)
+                put_copies(DTYPE_E5M2, op->dx_copies, op->rows, width, i, j, in_fp16(dx));
             dbias[j] += dx;
         }
     }
@@ -110,9 +132,22 @@ static void activation(Device *device, const Activation *op) {
         for (int64_t j = 0, at = i * width * (op->gated ? 2 : 1); j < width; j++, at++) {
             double y = activate(op->kind, get(op->type, op->x, at) + get(op->type, op->bias, j));
             y *= op->gated ? get(op->type, op->x, at + width) : 1;
-            reference_put(op->type, op->y, i * width + j,
-                          op->scale * y * reference_mask(op->dropout, i, 0, j));
+            y *= op->scale * reference_mask(op->dropout, i, 0, j);
+            if (op->y)
+                reference_put(op->type, op->y, i * width + j, y);
+            else
+                put_copies(DTYPE_E4M3, op->y_copies, op->rows, width, i, j, y);
         }
+}
+
+static void put_dx(const ActivationBackward *back, int64_t i, int64_t j, double dx) {
+    const Activation *op = &back->forward;
+    const int64_t width = op->width << op->gated;
+    if (back->dx)
+        reference_put(op->type, back->dx, i * width + j, dx);
+    else
+        put_copies(DTYPE_E5M2, back->dx_copies, op->rows, width, i, j,
+                   op->gated ? in_fp16(dx) : dx);
 }
 
 static void activation_backward(Device *device, const ActivationBackward *back) {
@@ -126,31 +161,23 @@ static void activation_backward(Device *device, const ActivationBackward *back) 
                 get(op->type, back->dy, i * width + j) * reference_mask(op->dropout, i, 0, j);
             double dx =
                 dy * slope(op->kind, x) * (op->gated ? get(op->type, op->x, at + width) : 1);
-            reference_put(op->type, back->dx, at, dx);
+            put_dx(back, i, j, dx);
             if (op->gated)
-                reference_put(op->type, back->dx, at + width, dy * activate(op->kind, x));
+                put_dx(back, i, width + j, dy * activate(op->kind, x));
             dbias[j] += dx;
         }
     put_sums(op->type, back->dbias, dbias, width);
 }
 
 static void quantize(Device *device, const Quantize *op) {
-    int64_t width = op->width, stride = transposed_width(op->rows);
-    double *sums = NEW(double, width);
-    for (int64_t i = 0; i < stride; i++)
-        for (int64_t j = 0, at = i * width; j < width; j++, at++) {
-            double z = 0;
-            if (i < op->rows) {
-                double x = get(DTYPE_F16, op->x, at) + get(DTYPE_F16, op->bias, j);
-                z = op->dy          ? get(DTYPE_F16, op->dy, at) * slope(op->kind, x)
-                    : op->activates ? activate(op->kind, x)
-                                    : x;
-                reference_put(op->type, op->plain, at, op->scale * z);
-            }
-            reference_put(op->type, op->transposed, j * stride + i, op->scale * z);
-            sums[j] += z;
+    double *sums = NEW(double, op->width);
+    for (int64_t i = 0; i < op->rows; i++)
+        for (int64_t j = 0; j < op->width; j++) {
+            double x = get(DTYPE_F16, op->x, i * op->width + j);
+            put_copies(op->type, op->copies, op->rows, op->width, i, j, op->scale * x);
+            sums[j] += x;
         }
-    put_sums(DTYPE_F16, op->sums, sums, width);
+    put_sums(DTYPE_F16, op->sums, sums, op->width);
 }
 
 static void rotary(Device *device, const Rotary *op) {

@@ -36,6 +36,12 @@ TEST(bert_in_fp8) {
     check_every_placement(with(tiny_bert_with_heads(HEAD_SIZE, 2, 20, false), FP16 " --fp8"));
 }
 
+/* These settings include recomputing and every offload. */
+TEST(t5_and_modernbert_in_fp8) {
+    check_layer_major(with(tiny_t5_with_heads(HEAD_SIZE, 1, 20, false), FP16 " --fp8"));
+    check_layer_major(with(tiny_modernbert(HEAD_SIZE, 20), FP16 " --fp8"));
+}
+
 TEST(deberta) {
     check_every_placement(with(tiny_deberta(HEAD_SIZE, 2, 20, false), FP16));
     check_layer_major(with(tiny_deberta(HEAD_SIZE, 1, 20, true), BF16));

@@ -162,16 +162,37 @@ TEST(adapters_in_16_bits_are_near_those_in_fp32) {
     }
 }
 
+/* Models whose widths suit 8-bit matmuls. */
+#define FP8_ENCODER(type, more)                                                             \
+    (ModelCase) {                                                                           \
+        "{\"model_type\": \"" type "\", \"vocab_size\": 29, \"hidden_size\": 32, "          \
+        "\"num_hidden_layers\": 2, \"num_attention_heads\": 2, \"intermediate_size\": 80, " \
+        "\"initializer_range\": 0.1" more "}",                                              \
+            &QA_HEAD                                                                        \
+    }
+#define FP8_T5(activation)                                                                   \
+    (ModelCase) {                                                                            \
+        "{\"model_type\": \"t5\", \"vocab_size\": 29, \"d_model\": 32, \"d_kv\": 8, "        \
+        "\"num_layers\": 2, \"num_heads\": 2, \"d_ff\": 80, \"decoder_start_token_id\": 0, " \
+        "\"feed_forward_proj\": \"" activation "\"}",                                        \
+            NULL                                                                             \
+    }
+#define FP8_BERT FP8_ENCODER("bert", "")
+#define FP8_MODERNBERT(more) FP8_ENCODER("modernbert", ", \"pad_token_id\": 0" more)
+
 /* An adapter keeps its layer in fp16, so the two layers of a feed-forward block may differ. */
 TEST(adapters_train_between_layers_in_fp8) {
-    static const char *const TARGETS[] = {"query", "intermediate.dense", "output.dense"};
-    const char *config = "{\"model_type\": \"bert\", \"vocab_size\": 29, \"hidden_size\": 32, "
-                         "\"num_hidden_layers\": 2, \"num_attention_heads\": 2, "
-                         "\"intermediate_size\": 80, \"initializer_range\": 0.1}";
-    for (int i = 0; i < COUNT_OF(TARGETS); i++) {
-        const Tuning tuning = {.lora = {4, .alpha = 4, .targets = TARGETS[i]}};
-        ModelFixture *fixture =
-            model_fixture_new_tuned((ModelCase){config, &QA_HEAD}, DTYPE_F16, tuning);
+    const struct {
+        ModelCase model;
+        const char *targets;
+    } cases[] = {{FP8_BERT, "query"},
+                 {FP8_BERT, "intermediate.dense"},
+                 {FP8_BERT, "output.dense"},
+                 {FP8_T5("gated-gelu"), "q,v"},
+                 {FP8_T5("gated-gelu"), "wo"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const Tuning tuning = {.lora = {4, .alpha = 4, .targets = cases[i].targets}};
+        ModelFixture *fixture = model_fixture_new_tuned(cases[i].model, DTYPE_F16, tuning);
         fixture->loss_weight = 256;
         run(fixture, FIXTURE_TRAIN);
         float *exact = copy_gradients(fixture);
@@ -237,14 +258,13 @@ TEST(a_batch_with_no_labels_adds_zero) {
     }
 }
 
-/* A product of e5m2 and e4m3 is off by about 6%, and a gradient passes through eight at most. */
-TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
-    const char *config = "{\"model_type\": \"bert\", \"vocab_size\": 29, \"hidden_size\": 32, "
-                         "\"num_hidden_layers\": 2, \"num_attention_heads\": 2, "
-                         "\"intermediate_size\": 80, \"initializer_range\": 0.1}";
-    ModelFixture *fixture = model_fixture_new((ModelCase){config, &QA_HEAD}, DTYPE_F16);
+/* A product of e5m2 and e4m3 is off by about 6%, and a gradient passes through eight at most. A
+ * ReLU also flips one slope in thirty, which is an error of a fifth by itself. Frees the fixture.
+ */
+static void check_fp8_rounding(ModelFixture *fixture, float loss_weight) {
     const Model *model = fixture->model;
-    fixture->loss_weight = 256;
+    const double limit = model->architecture.activation == ACTIVATION_RELU ? 0.4 : 0.2;
+    fixture->loss_weight = loss_weight;
     const double evaluated = run(fixture, FIXTURE_EVALUATE), loss = run(fixture, FIXTURE_TRAIN);
     float *exact = copy_gradients(fixture);
     CHECK_OK(model_use_fp8(fixture->model, &test_error));
@@ -260,7 +280,7 @@ TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
             const int64_t count = tensor->rows * tensor->columns;
             for (int64_t i = at; i < at + count; i++)
                 errors[i] -= exact[i];
-            if (!(norm(errors + at, count) <= 0.2 * norm(exact + at, count) + 1e-3 * whole))
+            if (!(norm(errors + at, count) <= limit * norm(exact + at, count) + 1e-3 * whole))
                 FAIL("%s is off by %g of %g", tensor->name, norm(errors + at, count),
                      norm(exact + at, count));
             at += count;
@@ -270,6 +290,48 @@ TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
     free(exact);
     check_adds_nothing(fixture, 0);
     model_fixture_free(fixture);
+}
+
+TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
+    const ModelCase cases[] = {
+        FP8_BERT,
+        FP8_ENCODER("deberta-v2", ", \"relative_attention\": true, \"share_att_key\": true, "
+                                  "\"pos_att_type\": \"p2c|c2p\", \"position_buckets\": 8"),
+        FP8_T5("relu"),
+        FP8_T5("gated-gelu"),
+        FP8_MODERNBERT(""),
+        FP8_MODERNBERT(", \"mlp_bias\": true, \"attention_bias\": true, \"mlp_dropout\": 0.1, "
+                       "\"attention_dropout\": 0.1")};
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        check_fp8_rounding(model_fixture_new(cases[i], DTYPE_F16), 256);
+}
+
+static void scale_weights(ModelFixture *fixture, const char *patterns, float factor) {
+    const Model *model = fixture->model;
+    for (int s = 0; s < model->span_count; s++)
+        for (int t = 0; t < model->spans[s].tensor_count; t++) {
+            const Tensor *tensor = &model->spans[s].tensors[t];
+            const bool matches = name_matches(patterns, tensor->name);
+            for (int64_t i = 0; matches && i < tensor->rows * tensor->columns; i++) {
+                void *weight = dtype_at(model->type, fixture->weights[s], tensor->offset + i);
+                float value;
+                dtype_to_floats(model->type, weight, &value, 1);
+                dtype_from_floats(model->type, &(float){factor * value}, weight, 1);
+            }
+        }
+}
+
+/* As in the pretrained models, the feed-forward states pass e4m3's 448, and T5's weights the 28 at
+ * which BERT's saturate. */
+TEST(fp8_clips_neither_t5_nor_modernbert) {
+    ModelFixture *t5 = model_fixture_new(FP8_T5("gated-gelu"), DTYPE_F16);
+    scale_weights(t5, "encoder.*.wi_1.weight", 512);
+    scale_weights(t5, "encoder.*.wo.weight", 1.0f / 512);
+    check_fp8_rounding(t5, 16);
+
+    ModelFixture *modernbert = model_fixture_new(FP8_MODERNBERT(""), DTYPE_F16);
+    scale_weights(modernbert, "*.mlp.Wi.weight", 32);
+    check_fp8_rounding(modernbert, 16);
 }
 
 /* A pattern that matches nothing would be refused. */
@@ -340,12 +402,9 @@ TEST(freezing_tensors_leaves_the_gradients_of_the_others) {
 }
 
 TEST(freezing_tensors_leaves_the_gradients_of_the_others_in_fp8) {
-    const char *config = "{\"model_type\": \"bert\", \"vocab_size\": 29, \"hidden_size\": 32, "
-                         "\"num_hidden_layers\": 2, \"num_attention_heads\": 2, "
-                         "\"intermediate_size\": 80, \"initializer_range\": 0.1}";
     const char *const patterns[] = {"*.key.weight", "*dense.weight *self*.weight", "*.bias"};
     for (int i = 0; i < COUNT_OF(patterns); i++)
-        check_frozen((ModelCase){config, &QA_HEAD}, DTYPE_F16, true, patterns[i]);
+        check_frozen(FP8_BERT, DTYPE_F16, true, patterns[i]);
 }
 
 static int64_t matmuls;
