@@ -116,7 +116,7 @@ class Peer:
 TOKENIZING = Row(bert(768, 12), 0, 0, on_squad=True)
 ROWS = {
     "A": Row(BERT_LARGE, 32, 48, FP16),
-    "A-fp8": Row(BERT_LARGE, 32, 38, FP8),
+    "A-fp8": Row(BERT_LARGE, 32, 36, FP8),
     "A-tf32": Row(BERT_LARGE, 32, 105, {"tf32": True}),
     "A-fp32": Row(BERT_LARGE, 32, 500),
     "A-turing": Row(BERT_LARGE, 32, 58, FP16, gpu_profile="T4"),
@@ -130,6 +130,7 @@ ROWS = {
     "F": Row(BERT_LARGE, 32, 120, FP16 | STREAMED | CHECKPOINTS),
     "F-4": Row(BERT_LARGE, 32, 130, FP16 | STREAMED | CHECKPOINTS, micro_batches=4),
     "G": Row(T5_LARGE, 16, 56, BF16),
+    "G-fp8": Row(T5_LARGE, 16, 56, FP8),
     "G-turing": Row(T5_LARGE, 16, 70, FP16, gpu_profile="T4"),
     "H": Row(T5_3B, 16, 800, BF16 | STREAMED | RECOMPUTE),
     "H-4": Row(T5_3B, 16, 850, BF16 | STREAMED | RECOMPUTE, micro_batches=4),
@@ -141,6 +142,7 @@ ROWS = {
     "N": Row(T5_BASE, 32, 95, BF16 | GENERATE | {"num_beams": 1}),
     "N-beams": Row(T5_BASE, 32, 120, BF16 | GENERATE | {"num_beams": 4}),
     "O": Row(modernbert(1024, 28, 2624), 32, 55, BF16),
+    "O-fp8": Row(modernbert(1024, 28, 2624), 32, 50, FP8),
     "P": Row(modernbert(768, 22, 1152), 2, 55, BF16 | {"max_seq_length": 8192}),
     "Q": Row(DEBERTA_V3_LARGE, 32, 68, FP16),
     "R": Row(BERT_LARGE, 32, 40, FP16 | LORA),
