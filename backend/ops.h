@@ -371,8 +371,8 @@ typedef struct {
     int64_t rows, width;
     int64_t table_stride, out_stride; /* 0 means dense */
     struct {
-        const void *table; /* NULL for an unused entry */
-        const int32_t *ids;
+        const void *table;  /* NULL for an unused entry */
+        const int32_t *ids; /* a negative one stands for a row of zeros */
     } from[GATHER_TABLES];
     void *out;
 } Gather;

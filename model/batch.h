@@ -33,13 +33,20 @@ typedef struct {
     Lookup buckets;       /* [2 longest - 1]: the bucket of each distance, for a relative bias */
 } Tokens;
 
+/* The rows of the source that the head reads, if it does not read them all: see model/picking.h. */
+typedef struct {
+    const int32_t *rows;   /* rising */
+    const uint64_t *keys;  /* their dropout keys */
+    const int32_t *places; /* for each row of the source, where it is in `rows`, or -1 */
+} PickedRows;
+
 /* Points into a blob, and owns nothing. What the model does not use is NULL. */
 typedef struct {
     BatchShape shape;
     Tokens source, target;
     Lookup positions, types;
     const float *frequencies; /* of rotary positions, in a layout that the family chooses */
-    Lookup picked;            /* the rows that the head reads: masked ones, or each first one */
+    PickedRows picked;
     /* For dropout: source.keys, and then a key for each distance of disentangled attention. */
     const uint64_t *token_and_distance_keys;
     const uint64_t *head_keys; /* classification, [sequences] */
@@ -47,7 +54,7 @@ typedef struct {
     const float *values;      /* the targets of regression or of sigmoids, then any class weights */
     const Decoding *decoding; /* set only while generating */
 
-    /* [sequences] each: the rows that are averaged into a sequence's embedding. */
+    /* [sequences] each: the rows of the head's input that are averaged into an embedding. */
     const int32_t *pooled_begin, *pooled_end;
     /* In training, [sequences, width] each, outside the blob: where the embeddings go, and where
      * their gradient will be by the time of backward. */

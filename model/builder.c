@@ -91,6 +91,11 @@ void builder_start_decoder(Builder *builder) {
     builder->row_kind = ROWS_OF_TARGET;
 }
 
+void builder_end_attention(Builder *builder, int layer) {
+    if (layer == builder->architecture->layers - 1)
+        builder->row_kind = builder->output_rows;
+}
+
 static EmbeddingTable append_table(Builder *builder, const char *name, Tensor tensor) {
     const Param weight = append(builder, name, "weight", tensor);
     const int64_t padding = round_up(tensor.rows, FAST_MULTIPLE) - tensor.rows;

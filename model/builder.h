@@ -29,9 +29,9 @@ typedef struct {
     int count; /* 0 when the model lacks them */
 } FusedParam;
 
-/* What the rows of a linear layer's input stand for. The target's are the decoder's tokens, or the
- * masked positions. */
-typedef enum { ROWS_OF_SOURCE, ROWS_OF_TARGET, ROWS_OF_SEQUENCES } RowKind;
+/* What the rows of a linear layer's input stand for. The target's are the decoder's tokens, and
+ * the picked ones are those of the source that the head reads. */
+typedef enum { ROWS_OF_SOURCE, ROWS_OF_TARGET, ROWS_OF_SEQUENCES, ROWS_PICKED } RowKind;
 
 /* The adapters on those parts of a fused linear layer that have one. model/tuning/lora.h runs them.
  * Their A's lie back to back, each filled up with zeros to its padded rank, and so are one matrix.
@@ -78,6 +78,7 @@ typedef struct {
     const Architecture *architecture;
     DType type;
     const Tuning *tuning;
+    RowKind output_rows; /* as in Model */
 
     /* A family or a head may set these, for the linear layers that it lays out next. */
     RowKind row_kind;
@@ -106,6 +107,10 @@ void builder_add_unit(Builder *builder, Unit unit);
 
 /* The next unit is the first of the decoder, whose rows are the target's. */
 void builder_start_decoder(Builder *builder);
+
+/* An encoder's layer calls this once it has laid out its attention, but for the projection. If it
+ * is the last layer, its remaining linear layers then get only the rows that the head reads. */
+void builder_end_attention(Builder *builder, int layer);
 
 void builder_prefix(Builder *builder, const char *format, ...) PRINTF_LIKE(2);
 

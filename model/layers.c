@@ -16,6 +16,19 @@ void *param_gradient(const Pass *pass, Param param) {
     return NULL;
 }
 
+int64_t pass_rows(const Pass *pass, RowKind kind) {
+    return model_rows(pass->model, &pass->batch->shape, kind);
+}
+
+const uint64_t *pass_keys(const Pass *pass, RowKind kind) {
+    const Batch *batch = pass->batch;
+    const uint64_t *const keys[] = {[ROWS_OF_SOURCE] = batch->source.keys,
+                                    [ROWS_OF_TARGET] = batch->target.keys,
+                                    [ROWS_OF_SEQUENCES] = batch->head_keys,
+                                    [ROWS_PICKED] = batch->picked.keys};
+    return keys[kind];
+}
+
 void *pass_push(const Pass *pass, int64_t rows, int64_t width) {
     return arena_matrix(pass->arena, pass->model->type, rows, width);
 }
@@ -122,27 +135,14 @@ void norm_backward(const Pass *pass, const Norm *norm, const NormInput *input, c
     op_add_norm_backward(pass->device, &op);
 }
 
-void pick_rows(const Pass *pass, Lookup lookup, int64_t rows, int64_t width, const void *x,
-               void *y) {
-    op_gather(pass->device, &(Gather){.type = pass->model->type,
-                                      .out_type = pass->model->type,
+void gather_rows(const Pass *pass, DType type, int64_t rows, int64_t width, const void *x,
+                 const int32_t *ids, void *y) {
+    op_gather(pass->device, &(Gather){.type = type,
+                                      .out_type = type,
                                       .rows = rows,
                                       .width = width,
-                                      .from = {{x, lookup.ids}},
+                                      .from = {{x, ids}},
                                       .out = y});
-}
-
-void pick_rows_backward(const Pass *pass, Lookup lookup, int64_t rows, int64_t width,
-                        const void *dy, int64_t x_rows, void *dx) {
-    op_scatter(pass->device, &(Scatter){.type = pass->model->type,
-                                        .table_type = pass->model->type,
-                                        .rows = rows,
-                                        .width = width,
-                                        .table_rows = x_rows,
-                                        .dy = dy,
-                                        .lookup = lookup,
-                                        .frozen_id = -1,
-                                        .dtable = dx});
 }
 
 Attention self_attention_push(const Pass *pass, const Tokens *tokens, const void *qkv) {

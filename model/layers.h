@@ -14,6 +14,10 @@ const void *param_values(const Pass *pass, Param param);
  * added to. */
 void *param_gradient(const Pass *pass, Param param);
 
+/* How many rows of a kind the batch has, and their dropout keys. */
+int64_t pass_rows(const Pass *pass, RowKind kind);
+const uint64_t *pass_keys(const Pass *pass, RowKind kind);
+
 /* Room on the arena: in the model's type, in fp32, and in fp32 for a sum that starts at zero. */
 void *pass_push(const Pass *pass, int64_t rows, int64_t width);
 float *pass_push_floats(const Pass *pass, int64_t rows, int64_t width);
@@ -57,11 +61,9 @@ void norm_forward(const Pass *pass, const Norm *norm, const NormInput *input, vo
 void norm_backward(const Pass *pass, const Norm *norm, const NormInput *input, const void *dy,
                    void *dx);
 
-/* y[r] = x[lookup.ids[r]], and its backward into the `x_rows` rows of dx. */
-void pick_rows(const Pass *pass, Lookup lookup, int64_t rows, int64_t width, const void *x,
-               void *y);
-void pick_rows_backward(const Pass *pass, Lookup lookup, int64_t rows, int64_t width,
-                        const void *dy, int64_t x_rows, void *dx);
+/* y[r] = x[ids[r]], or zeros for a negative id. */
+void gather_rows(const Pass *pass, DType type, int64_t rows, int64_t width, const void *x,
+                 const int32_t *ids, void *y);
 
 /* The attention of `tokens` to themselves, with no scale, mask, bias or dropout yet. A row of `qkv`
  * holds a token's query, key and value. Pushes the results. */

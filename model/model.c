@@ -128,9 +128,13 @@ Model *model_new(const Architecture *architecture, const ModelOptions *options, 
                      .layer_count = architecture->layers + architecture->decoder_layers};
     if (architecture->regression)
         model->architecture.label_count = 1;
+    const bool picks = head->picks_rows && head->picks_rows(architecture);
+    model->output_rows = picks ? ROWS_PICKED : ROWS_OF_SOURCE;
 
-    Builder builder = {
-        .architecture = &model->architecture, .type = options->type, .tuning = &model->tuning};
+    Builder builder = {.architecture = &model->architecture,
+                       .type = options->type,
+                       .tuning = &model->tuning,
+                       .output_rows = model->output_rows};
     /* An encoder and a decoder read the same word table, whatever the head does. */
     if (head->ties_words || is_encoder_decoder(architecture))
         builder_tie_words(&builder, architecture->family->names.words);
@@ -174,13 +178,29 @@ bool model_use_fp8(Model *model, Error *error) {
     return true;
 }
 
+int64_t model_rows(const Model *model, const BatchShape *shape, RowKind kind) {
+    if (kind == ROWS_PICKED)
+        kind = model->head->target_rows ? ROWS_OF_TARGET : ROWS_OF_SEQUENCES;
+    return kind == ROWS_OF_SOURCE   ? shape->tokens
+           : kind == ROWS_OF_TARGET ? shape->target_tokens
+                                    : shape->sequences;
+}
+
+static int64_t residual_bytes(const Model *model, const BatchShape *shape, RowKind kind) {
+    return model_rows(model, shape, kind) * model->architecture.width *
+           dtype_size(model_residual_type(model));
+}
+
 int64_t model_source_bytes(const Model *model, const BatchShape *shape) {
-    return shape->tokens * model->architecture.width * dtype_size(model_residual_type(model));
+    return residual_bytes(model, shape, ROWS_OF_SOURCE);
 }
 
 int64_t model_target_bytes(const Model *model, const BatchShape *shape) {
-    return shape->target_tokens * model->architecture.width *
-           dtype_size(model_residual_type(model));
+    return residual_bytes(model, shape, ROWS_OF_TARGET);
+}
+
+int64_t model_output_bytes(const Model *model, const BatchShape *shape) {
+    return residual_bytes(model, shape, model->output_rows);
 }
 
 static int64_t shared_bytes(const Model *model, const BatchShape *shape, DType type) {
@@ -224,7 +244,7 @@ static double tuning_multiplications(const Model *model, const BatchShape *shape
         if (model->units[l->unit].layer < 0)
             continue;
         const double rows =
-            (double)(l->row_kind == ROWS_OF_SOURCE ? shape->tokens : shape->target_tokens);
+            (double)(l->row_kind == ROWS_OF_TARGET ? shape->target_tokens : shape->tokens);
         const double forward = rows * (double)(l->in * l->out);
         attention -= forward;
         change -= forward * (!l->trains + (l->unit < model->first_trainable_unit));

@@ -7,6 +7,7 @@
 struct Model {
     Architecture architecture;
     const HeadKind *head;
+    RowKind output_rows; /* of an encoder's output: ROWS_OF_SOURCE or ROWS_PICKED */
     const char *class_ending;
     DType type; /* of weights, activations and gradients */
     bool fp8;   /* the layers train with 8-bit matmuls */
@@ -69,9 +70,13 @@ static inline DType model_residual_type(const Model *model) {
     return model->architecture.traits.fp32_residual ? DTYPE_F32 : model->type;
 }
 
-/* The size of those activations in the encoder, and in the decoder. */
+/* The size of those activations in the encoder, in the decoder, and after an encoder's last layer.
+ */
 int64_t model_source_bytes(const Model *model, const BatchShape *shape);
 int64_t model_target_bytes(const Model *model, const BatchShape *shape);
+int64_t model_output_bytes(const Model *model, const BatchShape *shape);
+
+int64_t model_rows(const Model *model, const BatchShape *shape, RowKind kind);
 
 /* The sizes of Pass.shared and Pass.shared_gradients. */
 int64_t model_shared_bytes(const Model *model, const BatchShape *shape);
@@ -94,7 +99,8 @@ static inline bool model_has_lora(const Model *model) {
 /* The first linear layer whose name ends in the pattern, or NULL. */
 const LinearLayer *model_find_linear(const Model *model, const char *pattern);
 
-/* Floating-point operations in one forward and one backward pass. */
+/* Floating-point operations in one forward and one backward pass, as the model defines them. So the
+ * last layer counts for all rows, even if it runs on the picked ones. */
 double model_flops(const Model *model, const BatchShape *shape);
 
 /* Outside training: runs the unit forward, and for the head its loss too unless the batch is being

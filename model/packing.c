@@ -49,6 +49,12 @@ static Batch carve(const Model *model, const BatchShape *shape, Arena *blob) {
     Batch batch = {.shape = *shape};
     batch.source = blob_tokens(blob, shape->sequences, shape->tokens, shape->longest);
     model->architecture.family->carve(model, blob, &batch);
+    if (model->output_rows == ROWS_PICKED) {
+        const int64_t count = model_rows(model, shape, ROWS_PICKED);
+        batch.picked.rows = BLOB_ARRAY(blob, int32_t, count);
+        batch.picked.keys = BLOB_ARRAY(blob, uint64_t, count);
+        batch.picked.places = BLOB_ARRAY(blob, int32_t, shape->tokens);
+    }
     model->head->carve(model, blob, &batch);
     return batch;
 }
@@ -75,6 +81,19 @@ static void pack_source(const Model *model, const Example *examples, const Batch
     lookup_sort(source->words, source->rows, model->architecture.vocabulary);
 }
 
+/* Fills in what follows from the rows that the head has picked. */
+static void pack_picked(const Model *model, const Batch *batch) {
+    const PickedRows *picked = &batch->picked;
+    for (int64_t row = 0; row < batch->source.rows; row++)
+        blob_writable(picked->places)[row] = -1;
+    for (int32_t place = 0; place < model_rows(model, &batch->shape, ROWS_PICKED); place++) {
+        const int32_t row = picked->rows[place];
+        ASSERT(row > (place > 0 ? picked->rows[place - 1] : -1) && row < batch->source.rows);
+        blob_writable(picked->places)[row] = place;
+        ((uint64_t *)picked->keys)[place] = batch->source.keys[row];
+    }
+}
+
 /* The first `count` texts of some examples, for the caller to free. */
 static Example *split_into_texts(const Example *examples, int32_t count) {
     Example *texts = NEW(Example, count);
@@ -93,5 +112,7 @@ void batch_pack(const Model *model, const Example *examples, const BatchShape *s
     pack_source(model, sequences, &batch);
     model->architecture.family->pack(model, sequences, &batch);
     model->head->pack(model, sequences, &batch);
+    if (model->output_rows == ROWS_PICKED)
+        pack_picked(model, &batch);
     free(texts);
 }

@@ -3,10 +3,13 @@
  *
  *     middle = norm(input + dropout(projection(attended)))
  *     output = norm(middle + dropout(down(f(up(middle)))))
+ *
+ * In the last layer, it may run on the picked rows alone.
  */
 #pragma once
 
 #include "model/linear.h"
+#include "model/picking.h"
 
 /* The unit's dropouts. Any of its own are numbered from POST_NORM_SITES on. */
 enum { SITE_ATTENTION, SITE_PROJECTION, SITE_DOWN, POST_NORM_SITES };
@@ -39,6 +42,7 @@ typedef struct {
 
 /* What forward leaves for backward, in the order of pushing. */
 typedef struct {
+    Pick attended;
     LinearCall projection;
     Join attention_join;
     int64_t feed_forward_mark;
@@ -54,6 +58,6 @@ PostNormCall post_norm_call(const Unit *unit, const Pass *pass, const PostNorm *
 void post_norm_forward(const Pass *pass, const PostNormCall *call, void *output);
 
 /* Turns `dhidden` from the output's gradient into what the input gets through the residual, and
- * returns the gradient of `attended`. It pops the feed-forward block's tensors, and with them
- * whatever was pushed later. The projection's weight gradient is left in `group`. */
+ * returns the gradient of `attended`, both for all rows. It pops the feed-forward block's tensors,
+ * and with them whatever was pushed later. The projection's weight gradient is left in `group`. */
 void *post_norm_backward(const Pass *pass, const PostNormCall *call, WeightGradients *group);

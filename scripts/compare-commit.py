@@ -66,7 +66,8 @@ def parse_arguments() -> argparse.Namespace:
         choices=["identical", "compatible"],
         default="identical",
         help="identical (the default) allows no difference; compatible allows new files and "
-        "fields, other planned bytes, and the corrected results that this script lists",
+        "fields, other planned bytes, the corrected results that this script lists, and other "
+        "rounding in classification and mlm",
     )
     add("-k", "--filter", default="", metavar="REGEX", help="run only the cases that match")
     add("--list", action="store_true", help="print the cases' names, and run nothing")

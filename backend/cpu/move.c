@@ -12,7 +12,7 @@ static void gather_rows(const void *args, RowBlock *block) {
     for (int64_t row = block->first; row < block->end; row++) {
         vector_fill(sum, 0, width);
         for (int i = 0; i < GATHER_TABLES; i++)
-            if (op->from[i].table) {
+            if (op->from[i].table && op->from[i].ids[row] >= 0) {
                 int64_t at = op->from[i].ids[row] * stride;
                 vector_add(sum, view_floats(op->type, op->from[i].table, at, room, width), width);
             }

@@ -16,9 +16,9 @@ static __global__ void __launch_bounds__(TILE_THREADS) gather_kernel(Gather op) 
             const int row = top + r * walk.step;
 #pragma unroll
             for (int t = 0; t < GATHER_TABLES; t++) {
-                const bool live = op.from[t].table && row < op.rows;
-                const int id = live ? op.from[t].ids[row] : 0;
-                found[r][t] = load_if<T, N>(live, op.from[t].table, walk.at(id, op.table_stride));
+                const int id = op.from[t].table && row < op.rows ? op.from[t].ids[row] : -1;
+                found[r][t] =
+                    load_if<T, N>(id >= 0, op.from[t].table, walk.at(id, op.table_stride));
             }
         }
 #pragma unroll

@@ -67,11 +67,12 @@ Unit bert_layer_unit(Builder *builder, int index) {
     builder_prefix(builder, "%s%s.%d.", a->family->names.body_prefix, names->stack, index);
     layer->qkv = builder_fused_linear(builder, qkv, COUNT_OF(qkv), a->width, a->width);
     layer->qkv.fp8 = true;
+    builder_end_attention(builder, index);
     layer->rest = post_norm_build(builder, names->rest);
 
     Unit unit = {.layer = index,
                  .layout = layer,
-                 .output_bytes = model_source_bytes,
+                 .output_bytes = index == a->layers - 1 ? model_output_bytes : model_source_bytes,
                  .forward = forward,
                  .backward = backward};
     (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);

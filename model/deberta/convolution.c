@@ -14,9 +14,11 @@ Convolution convolution_build(Builder *builder) {
 
 ConvolutionCall convolution_call(const Pass *pass, const Convolution *convolution,
                                  Dropout dropout) {
-    int64_t rows = pass->batch->source.rows, width = convolution->norm.width;
+    const RowKind kind = convolution->linear.row_kind;
+    int64_t rows = pass_rows(pass, kind), width = convolution->norm.width;
     ConvolutionCall call = {.convolution = convolution, .dropout = dropout};
     void *unfolded = pass_push(pass, rows, convolution->linear.in);
+    call.unfolded = pick_into(pass, kind, pass->model->type, convolution->linear.in, unfolded);
     call.linear = linear_call(pass, &convolution->linear, rows, unfolded);
     call.dropped = pass_push(pass, rows, width);
     call.sum = norm_push_input(pass, pass->model->type, rows, width);
@@ -28,11 +30,11 @@ static Unfold unfold_op(const Pass *pass, const ConvolutionCall *call) {
                     .sequences = pass->batch->shape.sequences,
                     .longest = pass->batch->source.longest,
                     .taps = call->convolution->taps,
-                    .rows = call->linear.rows,
+                    .rows = pass->batch->source.rows,
                     .width = call->convolution->norm.width,
                     .offsets = pass->batch->source.offsets,
                     .x = pass->input,
-                    .y = call->linear.x};
+                    .y = call->unfolded.all};
 }
 
 static Activation activation_op(const Pass *pass, const ConvolutionCall *call, void *y) {
@@ -48,8 +50,10 @@ static Activation activation_op(const Pass *pass, const ConvolutionCall *call, v
 void convolution_forward(const Pass *pass, const ConvolutionCall *call) {
     const int64_t mark = pass->arena->top;
     const Unfold unfold = unfold_op(pass, call);
-    const Activation f = activation_op(pass, call, pass_push(pass, unfold.rows, unfold.width));
+    const Activation f =
+        activation_op(pass, call, pass_push(pass, call->linear.rows, unfold.width));
     op_unfold(pass->device, &unfold);
+    pick_forward(pass, &call->unfolded);
     linear_forward(pass, &call->linear, call->dropped);
     dropout_apply(pass, call->dropout, f.type, f.rows, f.width, call->dropped, call->dropped);
     op_activation(pass->device, &f);
@@ -70,10 +74,11 @@ void convolution_backward(const Pass *pass, const ConvolutionCall *call) {
         pass->device, &(ActivationBackward){.forward = f, .dy = pass->dhidden, .dx = dconvolved});
     dropout_apply(pass, call->dropout, f.type, f.rows, f.width, dconvolved, dconvolved);
     linear_backward(pass, &call->linear, (LinearGradients){.dy = dconvolved, .dx = call->linear.x});
+    pick_backward(pass, &call->unfolded);
 }
 
 void convolution_add_input_gradient(const Pass *pass, const ConvolutionCall *call) {
     op_unfold_backward(pass->device, &(UnfoldBackward){.forward = unfold_op(pass, call),
-                                                       .dy = call->linear.x,
+                                                       .dy = call->unfolded.all,
                                                        .dx = pass->dhidden});
 }

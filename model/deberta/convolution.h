@@ -5,6 +5,7 @@
 #pragma once
 
 #include "model/linear.h"
+#include "model/picking.h"
 
 typedef struct {
     int32_t taps; /* 0 in a layer that has none */
@@ -18,6 +19,7 @@ Convolution convolution_build(Builder *builder);
 /* What forward leaves for backward. */
 typedef struct {
     const Convolution *convolution;
+    Pick unfolded;
     LinearCall linear;
     Dropout dropout;
     void *dropped; /* the activation's input */

@@ -17,8 +17,8 @@ static int64_t count_distances(const Pass *pass) {
 }
 
 static void look_up_distances(const Relative *r, const Pass *pass, void *y) {
-    pick_rows(pass, pass->batch->source.buckets, count_distances(pass), r->table.width,
-              param_values(pass, r->table.weight), y);
+    gather_rows(pass, pass->model->type, count_distances(pass), r->table.width,
+                param_values(pass, r->table.weight), pass->batch->source.buckets.ids, y);
 }
 
 /* With no `y`, it stops at the norm's statistics. */

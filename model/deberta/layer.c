@@ -66,7 +66,8 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     if (layer->convolution.taps)
         s.convolution = convolution_call(
             pass, &layer->convolution,
-            unit_dropout(unit, pass, SITE_CONVOLUTION, tokens->keys, a->dropout.hidden));
+            unit_dropout(unit, pass, SITE_CONVOLUTION,
+                         pass_keys(pass, layer->convolution.linear.row_kind), a->dropout.hidden));
     const int64_t rows = tokens->rows + (settings.shares_projections ? distances : 0);
     s.to_qkv = linear_call(pass, &layer->qkv, rows, pass->input);
     s.qkv = pass_push(pass, rows, layer->qkv.out);
@@ -212,13 +213,14 @@ Unit deberta_layer_unit(Builder *builder, int index) {
         layer->tables = builder_fused_linear(
             builder, &tables[!settings.position_to_content],
             settings.position_to_content + settings.content_to_position, a->width, a->width);
+    builder_end_attention(builder, index);
     layer->rest = post_norm_build(builder, &BERT_POST_NORM);
     if (index == 0 && settings.conv_taps)
         layer->convolution = convolution_build(builder);
 
     Unit unit = {.layer = index,
                  .layout = layer,
-                 .output_bytes = model_source_bytes,
+                 .output_bytes = index == a->layers - 1 ? model_output_bytes : model_source_bytes,
                  .forward = forward,
                  .backward = backward};
     (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);

@@ -16,7 +16,7 @@ typedef struct {
 } Head;
 
 typedef struct {
-    void *pooled;
+    void *pooled; /* after the dropout; the head's input itself, if that needs no more work */
     Dropout pooled_dropout;
     TransformCall transform;
     LinearCall out;
@@ -33,9 +33,10 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     int64_t rows = pass->batch->shape.sequences;
 
     Saved s;
-    s.pooled = pass_push(pass, rows, a->width);
     s.pooled_dropout =
         unit_dropout(unit, pass, SITE_POOLED, keys, a->head.drops_pooled ? a->dropout.pooled : 0);
+    s.pooled = a->head.pools_mean || s.pooled_dropout.rate > 0 ? pass_push(pass, rows, a->width)
+                                                               : (void *)pass->input;
     s.transform =
         transform_call(pass, &head->transform, rows, s.pooled,
                        unit_dropout(unit, pass, SITE_FEATURES, keys, a->dropout.classifier));
@@ -59,12 +60,11 @@ static Pool mean_of_tokens(const Pass *pass, void *pooled) {
 static void forward(const Unit *unit, const Pass *pass) {
     Saved s = push_saved(unit, pass);
     const Pool mean = mean_of_tokens(pass, s.pooled);
-    int64_t rows = mean.sequences, width = mean.width;
-    if (pass->model->architecture.head.pools_mean)
+    const bool pools_mean = pass->model->architecture.head.pools_mean;
+    if (pools_mean)
         op_pool(pass->device, &mean);
-    else
-        pick_rows(pass, pass->batch->picked, rows, width, pass->input, s.pooled);
-    dropout_apply(pass, s.pooled_dropout, pass->model->type, rows, width, s.pooled, s.pooled);
+    dropout_apply(pass, s.pooled_dropout, pass->model->type, mean.sequences, mean.width,
+                  pools_mean ? s.pooled : pass->input, s.pooled);
     transform_forward(pass, &s.transform);
     linear_forward(pass, &s.out, s.logits);
 }
@@ -106,17 +106,15 @@ static void backward(const Unit *unit, const Pass *pass) {
     const Batch *batch = pass->batch;
     Saved s = push_saved(unit, pass);
     const Pool mean = mean_of_tokens(pass, s.pooled);
+    const bool pools_mean = pass->model->architecture.head.pools_mean;
     int64_t rows = mean.sequences, width = mean.width;
-    void *dpooled = s.pooled;
+    void *dpooled = pools_mean ? s.pooled : pass->dhidden;
     linear_backward(pass, &s.out, (LinearGradients){.dy = s.dlogits, .dx = s.transform.y});
     transform_backward(pass, &s.transform, dpooled);
     dropout_apply(pass, s.pooled_dropout, pass->model->type, rows, width, dpooled, dpooled);
-    if (pass->model->architecture.head.pools_mean)
+    if (pools_mean)
         op_pool_backward(pass->device,
                          &(PoolBackward){mean, batch->source.offsets, dpooled, pass->dhidden});
-    else
-        pick_rows_backward(pass, batch->picked, rows, width, dpooled, batch->source.rows,
-                           pass->dhidden);
 }
 
 static int64_t output_bytes(const Model *model, const BatchShape *shape) {
@@ -145,6 +143,10 @@ static bool check(const Architecture *a, Error *error) {
                        a->label_count);
 }
 
+static bool picks_rows(const Architecture *architecture) {
+    return !architecture->head.pools_mean;
+}
+
 static int64_t logit_width(const Architecture *architecture) {
     return architecture->label_count;
 }
@@ -161,7 +163,6 @@ static double label_weight(const Model *model, const Example *example) {
 
 static void carve(const Model *model, Arena *blob, Batch *batch) {
     const int32_t sequences = batch->shape.sequences;
-    batch->picked = blob_lookup(blob, sequences);
     batch->head_keys = BLOB_ARRAY(blob, uint64_t, sequences);
     batch->labels = BLOB_ARRAY(blob, int32_t, sequences);
     const int64_t weights = model->class_weights ? model->architecture.label_count : 0;
@@ -180,8 +181,8 @@ static void pack_probabilities(const Example *example, int64_t count, float *tar
 
 static void pack(const Model *model, const Example *examples, const Batch *batch) {
     for (int32_t i = 0; i < batch->shape.sequences; i++) {
-        blob_writable(batch->picked.ids)[i] = batch->source.offsets[i];
-        blob_writable(batch->picked.order)[i] = i;
+        if (picks_rows(&model->architecture))
+            blob_writable(batch->picked.rows)[i] = batch->source.offsets[i];
         blob_writable(batch->labels)[i] = examples[i].label;
         float *values = (float *)batch->values + i * values_in_row(model);
         if (model->multi_label)
@@ -207,6 +208,7 @@ static void write_config(JsonWriter *out, const Model *model, const char *const 
 const HeadKind CLASSIFICATION_HEAD = {
     .check = check,
     .build = build,
+    .picks_rows = picks_rows,
     .logit_width = logit_width,
     .label_count = label_count,
     .label_weight = label_weight,

@@ -81,10 +81,11 @@ static void backward(const Unit *unit, const Pass *pass) {
     for (int i = s.dense_count - 1; i >= 0; i--)
         linear_backward(pass, &s.dense[i],
                         (LinearGradients){.dy = s.features[i + 1], .dx = s.features[i]});
+    const bool picked = pass->model->output_rows == ROWS_PICKED;
     op_pool_backward(
         pass->device,
         &(PoolBackward){.forward = s.pool,
-                        .offsets = pass->batch->source.offsets,
+                        .offsets = picked ? s.pool.begin : pass->batch->source.offsets,
                         .dy = s.dense_count > 0 ? s.features[0] : pass->batch->dembeddings,
                         .dx = pass->dhidden});
 }
@@ -118,8 +119,13 @@ static int64_t label_count(const Model *model, const Example *example) {
     return 1;
 }
 
+static bool picks_rows(const Architecture *architecture) {
+    return architecture->embedding.pools_cls;
+}
+
+/* With one picked row for each sequence, the beginnings also serve as the sequences' offsets. */
 static void carve(const Model *model, Arena *blob, Batch *batch) {
-    batch->pooled_begin = BLOB_ARRAY(blob, int32_t, batch->shape.sequences);
+    batch->pooled_begin = BLOB_ARRAY(blob, int32_t, batch->shape.sequences + 1);
     batch->pooled_end = BLOB_ARRAY(blob, int32_t, batch->shape.sequences);
 }
 
@@ -128,14 +134,18 @@ static void pack(const Model *model, const Example *texts, const Batch *batch) {
     const int32_t *offsets = batch->source.offsets;
     for (int32_t i = 0; i < batch->shape.sequences; i++) {
         const int32_t begin = offsets[i] + (settings->skips_prompt ? *texts[i].prompt_lengths : 0);
-        blob_writable(batch->pooled_begin)[i] = begin;
-        blob_writable(batch->pooled_end)[i] = settings->pools_cls ? begin + 1 : offsets[i + 1];
+        if (settings->pools_cls)
+            blob_writable(batch->picked.rows)[i] = begin;
+        blob_writable(batch->pooled_begin)[i] = settings->pools_cls ? i : begin;
+        blob_writable(batch->pooled_end)[i] = settings->pools_cls ? i + 1 : offsets[i + 1];
     }
+    blob_writable(batch->pooled_begin)[batch->shape.sequences] = batch->shape.sequences;
 }
 
 const HeadKind EMBEDDING_HEAD = {
     .build = build,
     .embeds_texts = true,
+    .picks_rows = picks_rows,
     .logit_width = embedding_width,
     .label_count = label_count,
     .carve = carve,

@@ -20,6 +20,11 @@ typedef struct {
      * embedding. `pack` is given the texts, and the loss is over all those of a step. */
     bool embeds_texts;
 
+    /* Optional. Whether it reads only some of the source's rows: its target rows if it has any, and
+     * otherwise one for each sequence. Then its `pack` fills batch->picked.rows, and its input
+     * holds only those. */
+    bool (*picks_rows)(const Architecture *architecture);
+
     /* The logits of one row, before they are padded: see model_logit_stride. */
     int64_t (*logit_width)(const Architecture *architecture);
 

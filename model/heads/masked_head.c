@@ -12,14 +12,12 @@ typedef struct {
 } Head;
 
 static TransformCall push_saved(const Head *head, const Pass *pass) {
-    const int64_t rows = pass->batch->shape.target_tokens;
-    void *masked = pass_push(pass, rows, head->transform.dense.in);
-    return transform_call(pass, &head->transform, rows, masked, (Dropout){0});
+    return transform_call(pass, &head->transform, pass_rows(pass, ROWS_PICKED), pass->input,
+                          (Dropout){0});
 }
 
 static void forward(const Unit *unit, const Pass *pass) {
     const TransformCall s = push_saved(unit->layout, pass);
-    pick_rows(pass, pass->batch->picked, s.dense.rows, s.dense.linear->in, pass->input, s.dense.x);
     transform_forward(pass, &s);
 }
 
@@ -38,12 +36,8 @@ static void loss(const Unit *unit, const Pass *pass) {
 }
 
 static void backward(const Unit *unit, const Pass *pass) {
-    const Batch *batch = pass->batch;
     const TransformCall s = push_saved(unit->layout, pass);
-    void *dmasked = s.dense.x;
-    transform_backward(pass, &s, dmasked);
-    pick_rows_backward(pass, batch->picked, s.dense.rows, s.dense.linear->in, dmasked,
-                       batch->source.rows, pass->dhidden);
+    transform_backward(pass, &s, pass->dhidden);
 }
 
 static int64_t output_bytes(const Model *model, const BatchShape *shape) {
@@ -54,7 +48,7 @@ static Unit build(Builder *builder) {
     const Architecture *a = builder->architecture;
     const char *bias = a->head.vocabulary_bias;
     Head *head = NEW(Head, 1);
-    builder->row_kind = ROWS_OF_TARGET;
+    builder->row_kind = ROWS_PICKED;
     head->transform = transform_build(builder, &a->head.masked_transform, a->embedding_width);
     const EmbeddingTable words = builder_words(builder, a->family->names.words);
     head->logits = builder_logits(builder, words,
@@ -74,6 +68,10 @@ static bool check(const Architecture *architecture, Error *error) {
                               "model's is not; use one with tie_word_embeddings true");
 }
 
+static bool picks_rows(const Architecture *architecture) {
+    return true;
+}
+
 static int64_t logit_width(const Architecture *architecture) {
     return architecture->vocabulary;
 }
@@ -87,29 +85,24 @@ static int64_t label_count(const Model *model, const Example *example) {
 }
 
 static void carve(const Model *model, Arena *blob, Batch *batch) {
-    batch->picked = blob_lookup(blob, batch->shape.target_tokens);
     batch->labels = BLOB_ARRAY(blob, int32_t, batch->shape.target_tokens);
-    if (model->tuning.lora.dropout > 0) /* the head has no other dropout */
-        batch->target.keys = BLOB_ARRAY(blob, uint64_t, batch->shape.target_tokens);
 }
 
 static void pack(const Model *model, const Example *examples, const Batch *batch) {
-    int32_t *picked = blob_writable(batch->picked.ids), *labels = blob_writable(batch->labels);
+    int32_t *picked = blob_writable(batch->picked.rows), *labels = blob_writable(batch->labels);
     int64_t rows = 0;
     for (int32_t i = 0; i < batch->shape.sequences; i++)
         for (int32_t t = 0; t < examples[i].target_length; t++, rows++) {
             picked[rows] = batch->source.offsets[i] + examples[i].masked[t];
             labels[rows] = examples[i].targets[t];
         }
-    for (int64_t row = 0; batch->target.keys && row < rows; row++)
-        ((uint64_t *)batch->target.keys)[row] = batch->source.keys[picked[row]];
-    lookup_sort(batch->picked, rows, batch->source.rows);
 }
 
 const HeadKind MASKED_LM_HEAD = {
     .check = check,
     .build = build,
     .ties_words = true,
+    .picks_rows = picks_rows,
     .logit_width = logit_width,
     .target_rows = target_rows,
     .label_count = label_count,

@@ -20,8 +20,8 @@ static Dropout dropout(const Unit *unit, const Pass *pass) {
 static NormInput embed(const Embeddings *e, const Pass *pass, void *y) {
     const Tokens *tokens = &pass->batch->source;
     const NormInput words = norm_push_input(pass, pass->model->type, tokens->rows, e->norm.width);
-    pick_rows(pass, tokens->words, tokens->rows, e->norm.width, param_values(pass, e->words.weight),
-              words.x);
+    gather_rows(pass, words.type, tokens->rows, e->norm.width, param_values(pass, e->words.weight),
+                tokens->words.ids, words.x);
     norm_forward(pass, &e->norm, &words, y);
     return words;
 }
@@ -72,11 +72,12 @@ Unit modernbert_embeddings_unit(Builder *builder) {
 /* The final norm, which turns the fp32 stream into the head's input. */
 
 static NormInput push_stream(const Pass *pass) {
-    return norm_input_at(pass, DTYPE_F32, pass->batch->source.rows, pass->input);
+    return norm_input_at(pass, DTYPE_F32, pass_rows(pass, pass->model->output_rows), pass->input);
 }
 
 static int64_t normed_bytes(const Model *model, const BatchShape *shape) {
-    return shape->tokens * model->architecture.width * dtype_size(model->type);
+    return model_rows(model, shape, model->output_rows) * model->architecture.width *
+           dtype_size(model->type);
 }
 
 static void final_norm_forward(const Unit *unit, const Pass *pass) {

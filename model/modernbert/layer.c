@@ -3,12 +3,14 @@
  *     middle = input + dropout(projection(attention(rotate(qkv(norm(input))))))
  *     output = middle + down(dropout(geglu(up(norm(middle)))))
  *
- * The first layer lacks the first norm, as the embeddings end in one. */
+ * The first layer lacks the first norm, as the embeddings end in one. From its projection on, the
+ * last layer may run on the picked rows alone. */
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "model/linear.h"
 #include "model/modernbert/modernbert.h"
+#include "model/picking.h"
 
 typedef struct {
     Reach reach;
@@ -25,6 +27,7 @@ typedef struct {
     LinearCall to_qkv;
     void *qkv; /* after the rotation */
     Attention attention;
+    Pick attended;
     LinearCall projection;
     Dropout projection_dropout;
     void *mlp_input;
@@ -51,20 +54,25 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     s.attention.window = layer->window;
     s.attention.dropout =
         unit_dropout(unit, pass, SITE_ATTENTION, tokens->keys, a->dropout.attention);
-    s.projection = linear_call(pass, &layer->projection, rows, s.attention.out);
-    s.projection_dropout =
-        unit_dropout(unit, pass, SITE_PROJECTION, tokens->keys, a->dropout.attention);
 
-    s.mlp_input = pass_push(pass, rows, a->width);
+    const RowKind kind = layer->projection.row_kind;
+    const int64_t out_rows = pass_rows(pass, kind);
+    const uint64_t *out_keys = pass_keys(pass, kind);
+    s.attended = pick_from(pass, kind, pass->model->type, a->width, s.attention.out);
+    s.projection = linear_call(pass, &layer->projection, out_rows, s.attended.picked);
+    s.projection_dropout =
+        unit_dropout(unit, pass, SITE_PROJECTION, out_keys, a->dropout.attention);
+
+    s.mlp_input = pass_push(pass, out_rows, a->width);
     s.mlp_mark = pass->arena->top;
-    s.middle = norm_push_input(pass, DTYPE_F32, rows, a->width);
-    s.up = linear_call(pass, &layer->up, rows, s.mlp_input);
-    linear_add_activation(pass, &s.up,
-                          (Activation){.kind = a->activation,
-                                       .gated = true,
-                                       .dropout = unit_dropout(unit, pass, SITE_HIDDEN,
-                                                               tokens->keys, a->dropout.hidden),
-                                       .scale = layer->down.x_scale});
+    s.middle = norm_push_input(pass, DTYPE_F32, out_rows, a->width);
+    s.up = linear_call(pass, &layer->up, out_rows, s.mlp_input);
+    linear_add_activation(
+        pass, &s.up,
+        (Activation){.kind = a->activation,
+                     .gated = true,
+                     .dropout = unit_dropout(unit, pass, SITE_HIDDEN, out_keys, a->dropout.hidden),
+                     .scale = layer->down.x_scale});
     s.down = linear_call_after(pass, &layer->down, &s.up);
     return s;
 }
@@ -97,16 +105,21 @@ static void forward(const Unit *unit, const Pass *pass) {
     linear_forward_rotated(pass, &s.to_qkv, rotation(layer, pass, s.qkv, false));
     op_attention(pass->device, &s.attention);
 
+    const int64_t mark = pass->arena->top;
+    const Pick input = pick_from(pass, layer->projection.row_kind, DTYPE_F32, width, pass->input);
+    pick_forward(pass, &input);
+    pick_forward(pass, &s.attended);
     AddNorm norm = norm_op(pass, &layer->mlp_norm, &s.middle, s.mlp_input);
     if (s.projection_dropout.rate > 0) {
         linear_forward(pass, &s.projection, s.middle.x);
         norm.x = s.middle.x;
         norm.dropout = s.projection_dropout;
-        norm.residual = pass->input;
+        norm.residual = input.picked;
     } else {
-        linear_forward_onto(pass, &s.projection, pass->input, s.middle.x);
+        linear_forward_onto(pass, &s.projection, input.picked, s.middle.x);
     }
     linear_norm_input(pass, &s.up, norm);
+    pass->arena->top = mark;
 
     linear_forward(pass, &s.up, s.down.x);
     if (pass->output)
@@ -128,27 +141,33 @@ static void backward(const Unit *unit, const Pass *pass) {
     const Layer *layer = unit->layout;
     const Saved s = push_saved(unit, pass);
     const int64_t rows = s.input.rows, width = layer->qkv.in;
+    const RowKind kind = layer->projection.row_kind;
 
-    void *dmlp = pass_push(pass, rows, width); /* of its output, and then of its input */
-    round_to_model_type(pass, rows * width, pass->dhidden, dmlp);
+    void *dmlp = pass_push(pass, s.up.rows, width); /* of its output, and then of its input */
+    round_to_model_type(pass, s.up.rows * width, pass->dhidden, dmlp);
     linear_pair_backward(pass, &s.up, &s.down, (LinearGradients){.dy = dmlp, .dx = dmlp});
     void *dprojected = s.mlp_input;
+    const Pick dmiddle = pick_from(pass, kind, DTYPE_F32, width, pass->dhidden);
     AddNormBackward second = into_stream(pass, &layer->mlp_norm, &s.middle, dmlp);
     second.dropout = s.projection_dropout;
+    second.dsum = dmiddle.picked;
     second.dx = dprojected;
     op_add_norm_backward(pass->device, &second);
+    pick_backward(pass, &dmiddle);
     pass->arena->top = s.mlp_mark;
 
-    void *dattended = pass_push(pass, rows, width);
+    const Pick dattended =
+        pick_from(pass, kind, pass->model->type, width, pass_push(pass, rows, width));
     void *dqkv = pass_push(pass, rows, layer->qkv.out);
     WeightGradients group = {0};
-    linear_backward(
-        pass, &s.projection,
-        (LinearGradients){.dy = dprojected, .dx = dattended, .group = &group, .defers = true});
-    self_attention_backward(pass, &s.attention, dattended, dqkv, NULL);
+    linear_backward(pass, &s.projection,
+                    (LinearGradients){
+                        .dy = dprojected, .dx = dattended.picked, .group = &group, .defers = true});
+    pick_backward(pass, &dattended);
+    self_attention_backward(pass, &s.attention, dattended.all, dqkv, NULL);
     const Rotary back = rotation(layer, pass, dqkv, true);
     op_rotary(pass->device, &back);
-    void *dinput = dattended;
+    void *dinput = dattended.all;
     linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput, .group = &group});
     if (layer->norms_input) {
         const AddNormBackward first = into_stream(pass, &layer->attention_norm, &s.input, dinput);
@@ -174,6 +193,7 @@ Unit modernbert_layer_unit(Builder *builder, int index) {
         layer->attention_norm = builder_norm(builder, "attn_norm", width, 1);
     layer->qkv =
         builder_dense(builder, "attn.Wqkv", width, 3 * width, in_std, settings.attention_bias);
+    builder_end_attention(builder, index);
     layer->projection =
         builder_dense(builder, "attn.Wo", width, width, out_std, settings.attention_bias);
     layer->mlp_norm = builder_norm(builder, "mlp_norm", width, 1);
@@ -187,7 +207,7 @@ Unit modernbert_layer_unit(Builder *builder, int index) {
 
     Unit unit = {.layer = index,
                  .layout = layer,
-                 .output_bytes = model_source_bytes,
+                 .output_bytes = index == a->layers - 1 ? model_output_bytes : model_source_bytes,
                  .forward = forward,
                  .backward = backward};
     (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);

@@ -20,19 +20,13 @@ static int64_t projection_width(const Lora *lora) {
     return lora->count * padded_rank(lora->rank);
 }
 
-static const uint64_t *row_keys(const Batch *batch, RowKind kind) {
-    return kind == ROWS_OF_SOURCE   ? batch->source.keys
-           : kind == ROWS_OF_TARGET ? batch->target.keys
-                                    : batch->head_keys;
-}
-
 LoraCall lora_call(const Pass *pass, const Lora *lora, RowKind row_kind, int64_t rows) {
     if (lora->count == 0)
         return (LoraCall){.lora = lora};
     const float rate = pass->training ? (float)pass->model->tuning.lora.dropout : 0;
     return (LoraCall){lora,
                       rows,
-                      {row_keys(pass->batch, row_kind), lora->first_dropout_site, rate},
+                      {pass_keys(pass, row_kind), lora->first_dropout_site, rate},
                       pass_push(pass, rows, projection_width(lora))};
 }
 

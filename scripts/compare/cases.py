@@ -18,6 +18,8 @@ class Case:
     reopen: dict[str, str] = field(default_factory=dict)
     exit_code: int = 0
     ranks: int = 1
+    # How far a compatible program's tensors may move, if it sums in another order than the release.
+    rounding: float = 0
 
 
 def files(stem: str, suffix: str) -> str:
@@ -128,9 +130,19 @@ REFUSED = {
 }
 
 
+def rounding_of(name: str, flags: str) -> float:
+    """These tasks' heads read only some rows, and the release ran its last layer on all of them."""
+    if "--task mlm" not in flags and "classification" not in name:
+        return 0
+    return 1e-2 if "--fp" in flags or "--bf16" in flags else 1e-5
+
+
 def training_case(name: str, flags: str, *, whole_path: bool = False) -> Case:
     """Trains, evaluates, predicts and resumes. `whole_path` adds the other commands and files."""
-    run = f"{COMMON} {STEPS} {flags}"
+    run, rounding = f"{COMMON} {STEPS} {flags}", rounding_of(name, flags)
+    if rounding and "--optim" not in flags:
+        # With the usual epsilon, a gradient that rounds to the other side of 0 costs a whole step.
+        run += " --adam_epsilon 1e-4"
     commands = {"train": f"{run} --token_cache_dir tokens --output_dir out"}
     resume = f"{run} --token_cache_dir stored-tokens --output_dir resumed"
     reopen = {"resume": f"{resume} --resume_from_checkpoint true"}
@@ -140,7 +152,7 @@ def training_case(name: str, flags: str, *, whole_path: bool = False) -> Case:
         rerun = f"{run} --token_cache_dir tokens --save_strategy no --max_steps 2"
         reopen["model"] = f"{rerun} --config_name null --model_name_or_path stored --output_dir m"
         reopen["tokens"] = f"{rerun} --train_file stored-tokens/*-train.* --output_dir t"
-    return Case(name, commands, reopen)
+    return Case(name, commands, reopen, rounding=rounding)
 
 
 def task_cases() -> Iterator[Case]:

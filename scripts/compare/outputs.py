@@ -3,9 +3,12 @@
 import csv
 import hashlib
 import json
+import math
 import re
 import struct
+from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +33,22 @@ MAY_CHANGE = re.compile(
 # the cases show that it opens the old one's.
 MAY_VANISH = re.compile(r"\.tokens$|\.no_effect$")
 
+# Softmax ignores a key's bias. So its gradient is all rounding, and so are its steps.
+ALL_ROUNDING = re.compile(r"\.(key|k_lin)\.bias/bits$")
+# A tiny model's predictions differ only from their fourth digit on, which a correlation magnifies.
+CORRELATION, CORRELATION_GAIN = re.compile(r"_(pearson|combined_score)$"), 1e4
+
+
+@dataclass(frozen=True)
+class Bits:
+    """A tensor's elements."""
+
+    content: bytes
+    is_fp32: bool
+
+    def __repr__(self) -> str:
+        return digest(self.content)
+
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
@@ -41,7 +60,7 @@ def read_safetensors(content: bytes) -> dict[str, Any]:
     for name, tensor in tensors.items():
         if name != "__metadata__":
             start, end = (8 + header_size + offset for offset in tensor.pop("data_offsets"))
-            tensor["bits"] = digest(content[start:end])
+            tensor["bits"] = Bits(content[start:end], tensor["dtype"] == "F32")
     return tensors
 
 
@@ -98,23 +117,47 @@ def read_outputs(folder: Path) -> dict[str, Any]:
     return outputs
 
 
-def differences(old: object, new: object, identical: bool, path: str = "") -> Iterator[str]:
-    """Yields "PATH: what differs". Unless `identical`, `new` may have more files and fields."""
+def is_near(old: object, new: object, rounding: float, path: str) -> bool:
+    """Whether a tensor moved by at most this share of its norm, or a number by a tenth of that."""
+    if isinstance(old, Bits) and isinstance(new, Bits) and old.is_fp32 and new.is_fp32:
+        before, after = array("f", old.content), array("f", new.content)
+        return len(before) == len(after) and (
+            ALL_ROUNDING.search(path) is not None
+            or math.dist(before, after) <= rounding * math.hypot(*before)
+        )
+    if isinstance(old, float) and isinstance(new, float):
+        gain = CORRELATION_GAIN if CORRELATION.search(path) else 1
+        return math.isclose(old, new, rel_tol=gain * rounding / 10)
+    return False
+
+
+def is_same(old: object, new: object) -> bool:
+    # As text, NaN equals NaN and true is not 1.
+    return json.dumps(old, default=repr) == json.dumps(new, default=repr)
+
+
+def differences(
+    old: object, new: object, identical: bool, rounding: float = 0, path: str = ""
+) -> Iterator[str]:
+    """Yields "PATH: what differs". Unless `identical`, `new` may have more files and fields.
+
+    With a `rounding`, tensors and real numbers need only be near.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             inner = f"{path}/{key}" if path else key
             if not identical and (key not in old or MAY_VANISH.search(inner)):
                 continue
             if key in old and key in new:
-                yield from differences(old[key], new[key], identical, inner)
+                yield from differences(old[key], new[key], identical, rounding, inner)
             else:
                 yield f"{inner}: {'is missing' if key in old else 'is new'}"
     elif isinstance(old, list) and isinstance(new, list):
         if len(old) != len(new):
             yield f"{path}: had {len(old)} items, and now has {len(new)}"
         for index, (old_item, new_item) in enumerate(zip(old, new, strict=False)):
-            yield from differences(old_item, new_item, identical, f"{path}/{index}")
+            yield from differences(old_item, new_item, identical, rounding, f"{path}/{index}")
     elif VOLATILE.search(path) or (not identical and MAY_CHANGE.search(path)):
         return
-    elif json.dumps(old) != json.dumps(new):  # As text, NaN equals NaN and true is not 1.
+    elif not is_same(old, new) and not (rounding and is_near(old, new, rounding, path)):
         yield f"{path}: was {old!r:.60}, and is now {new!r:.60}"

@@ -68,8 +68,9 @@ class Comparison:
                 return [f"with the old program, {problem}" for problem in problems]
             finished.touch()
         self.run_case(self.new, case, new)
+        rounding = 0 if self.identical else case.rounding
         return list(wrong_exit_codes(case, new)) or [
-            *differences(read_outputs(old), read_outputs(new), self.identical),
+            *differences(read_outputs(old), read_outputs(new), self.identical, rounding),
             *(resume_faults(new) if "resume" in case.reopen else []),
         ]
 

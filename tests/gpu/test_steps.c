@@ -146,6 +146,20 @@ TEST(deberta_with_heads_of_64_trains_as_on_the_cpu) {
     check_each_precision("deberta, heads of 64", deberta(64, false));
 }
 
+static void check_masked_words(const char *label, const char *model) {
+    check_each_precision(label, test_format("%s --validation_file masked.jsonl --dropout 0.1",
+                                            with_masked_words(model, 20)));
+}
+
+/* Their last layers go on with the masked rows alone. */
+TEST(masked_bert_trains_as_on_the_cpu) {
+    check_masked_words("masked bert", tiny_bert_with_heads(64, 2, 1, false));
+}
+
+TEST(masked_modernbert_trains_as_on_the_cpu) {
+    check_masked_words("masked modernbert", tiny_modernbert(64, 1));
+}
+
 static void check_fp8(const char *label, const char *model) {
     Device *gpu = open_gpu();
     if (!device_supports(gpu, DTYPE_E4M3))

@@ -139,7 +139,7 @@ static void put_gradients(JsonWriter *out, Device *device, Engine *engine, const
                                  (float)(loss_scale / (double)shape->labels)};
     parameters_set_scalars(parameters, &scalars);
 
-    dropout_recorder_start(device, out, "dropouts");
+    dropout_recorder_start(device, model, examples, shape, out, "dropouts");
     engine_forward(engine, examples, shape->sequences, 1);
     engine_backward(engine, (MicroStep){true, true});
     dropout_recorder_stop(device);

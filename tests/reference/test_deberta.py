@@ -41,6 +41,7 @@ def model_with(settings, head, folder, monkeypatch):
         ("qa", {"relative_attention": False, "norm_rel_ebd": "none"}),
         ("qa", {"conv_kernel_size": 5, "position_buckets": 7}),
         ("mlm", {"legacy": False}),
+        ("mlm", {"conv_kernel_size": 3, "num_hidden_layers": 1}),
         ("classification", {"pooler_hidden_act": "tanh", "attention_head_size": 32}),
     ],
     ids=str,

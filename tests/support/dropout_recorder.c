@@ -1,5 +1,7 @@
 #include "tests/support/dropout_recorder.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/containers.h"
 
@@ -8,6 +10,9 @@ static struct {
     Backend recording;
     JsonWriter *out;
     uint32_t *sites; /* stb_ds: those seen so far */
+    void *blob;
+    Batch batch;         /* on the host, in `blob` */
+    int64_t picked_rows; /* 0 if the head picks none */
 } recorder;
 
 /* Backward applies some masks again, with the same ops as forward. */
@@ -27,6 +32,11 @@ static void record(Device *device, Dropout dropout, int64_t rows, int32_t heads,
     device_copy(device, STREAM_COMPUTE, keys, dropout.keys, rows * (int64_t)sizeof *keys);
     device_finish(device);
     dropout.keys = keys;
+    if (rows > 0 && rows == recorder.picked_rows &&
+        memcmp(keys, recorder.batch.picked.keys, (size_t)rows * sizeof *keys) == 0) {
+        dropout.keys = recorder.batch.source.keys;
+        rows = recorder.batch.source.rows;
+    }
 
     json_begin_object(recorder.out, NULL);
     json_put_double(recorder.out, "rate", dropout.rate);
@@ -68,7 +78,13 @@ static void adapter_matmuls(Device *device, const AdapterMatmuls *op) {
     recorder.real->adapter_matmuls(device, op);
 }
 
-void dropout_recorder_start(Device *device, JsonWriter *out, const char *key) {
+void dropout_recorder_start(Device *device, const Model *model, const Example *examples,
+                            const BatchShape *shape, JsonWriter *out, const char *key) {
+    recorder.blob = NEW(char, batch_bytes(model, shape));
+    batch_pack(model, examples, shape, recorder.blob);
+    recorder.batch = batch_view(model, shape, recorder.blob);
+    recorder.picked_rows =
+        model->output_rows == ROWS_PICKED ? model_rows(model, shape, ROWS_PICKED) : 0;
     recorder.real = device->backend;
     recorder.recording = *device->backend;
     recorder.recording.add_norm = add_norm;
@@ -84,4 +100,5 @@ void dropout_recorder_stop(Device *device) {
     json_end(recorder.out);
     device->backend = recorder.real;
     arrfree(recorder.sites);
+    free(recorder.blob);
 }

@@ -42,6 +42,11 @@ static const char DEBERTA_V3[] = ENCODER(
 static const char DEBERTA_WITH_CONVOLUTION[] = ENCODER(
     "deberta-v2", "\"relative_attention\": true, \"pos_att_type\": \"p2c|c2p\", "
                   "\"conv_kernel_size\": 3, \"embedding_size\": 18, \"type_vocab_size\": 2");
+/* Its convolution lies in its last layer, and so runs on the picked rows. */
+static const char SHALLOW_DEBERTA[] =
+    "{\"model_type\": \"deberta-v2\", \"vocab_size\": 29, \"hidden_size\": 12, "
+    "\"intermediate_size\": 20, \"num_attention_heads\": 2, \"num_hidden_layers\": 1, "
+    "\"max_position_embeddings\": 14, \"initializer_range\": 0.3, \"conv_kernel_size\": 3}";
 static const char DISTILBERT[] =
     "{\"model_type\": \"distilbert\", \"vocab_size\": 29, \"dim\": 12, \"hidden_dim\": 20, "
     "\"n_heads\": 2, \"n_layers\": 1, \"max_position_embeddings\": 11, \"initializer_range\": 0.3}";
@@ -70,6 +75,7 @@ const ModelCase MODEL_CASES[] = {
     {FIXTURE_T5, NULL},
     {FIXTURE_GATED_T5, NULL},
     {MT5, NULL},
+    {SHALLOW_DEBERTA, &MASKED_LM_HEAD},
 };
 const int MODEL_CASE_COUNT = COUNT_OF(MODEL_CASES);
 

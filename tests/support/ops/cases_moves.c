@@ -37,6 +37,8 @@ static void gather_case(OpTest *test, TypePair types, RowShape shape, const char
             if (!has(options, NAMES[i]))
                 continue;
             int32_t *ids = random_ids(rows, TABLE_ROWS[i]);
+            for (int64_t row = 1; has(options, "gaps") && row < rows; row += 3)
+                ids[row] = -1;
             op.from[i].table =
                 INPUT(test, NAMES[i], op.type, TABLE_ROWS[i], width, .stride = op.table_stride);
             op.from[i].ids = op_test_ints(test, "ids", ids, rows);
@@ -115,8 +117,8 @@ static void convert_case(OpTest *test, DType from, DType to, int64_t count, cons
 }
 
 void try_moves(OpTest *test) {
-    static const char *const GATHERS[] = {"words places kinds", "words", "words kinds strided",
-                                          "places odd"};
+    static const char *const GATHERS[] = {"words places kinds", "words gaps", "words kinds strided",
+                                          "places odd gaps"};
     EACH(types, TYPE_PAIRS) {
         EACH(shape, ROW_SHAPES) {
             for (int i = 0; i < (shape->large ? 1 : COUNT_OF(GATHERS)); i++)

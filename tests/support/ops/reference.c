@@ -199,7 +199,7 @@ static void gather(Device *device, const Gather *op) {
         for (int64_t j = 0; j < op->width; j++) {
             double sum = 0;
             for (int t = 0; t < GATHER_TABLES; t++)
-                if (op->from[t].table)
+                if (op->from[t].table && op->from[t].ids[i] >= 0)
                     sum += get(op->type, op->from[t].table, op->from[t].ids[i] * stride + j);
             reference_put(op->out_type, op->out,
                           i * (op->out_stride ? op->out_stride : op->width) + j, sum);

@@ -115,7 +115,7 @@ const char *tiny_t5(int layers, int examples, bool full) {
     return tiny_t5_with_heads(32, layers, examples, full);
 }
 
-const char *tiny_masked_bert(int layers, int examples) {
+const char *with_masked_words(const char *model, int examples) {
     const char *lines = "";
     for (int i = 0; i < examples; i++) {
         const int word = 8 + 37 * i % 100;
@@ -123,10 +123,13 @@ const char *tiny_masked_bert(int layers, int examples) {
             test_format("%s{\"input_ids\": [%d, 4, %d, 4%s], \"labels\": [-100, %d, -100, 9%s]}\n",
                         lines, word, word + 1, i % 3 ? ", 9" : "", word, i % 3 ? ", -100" : "");
     }
-    const char *model = tiny_bert(layers, 1, false);
     const int length = (int)(strstr(model, " --task") - model);
     return test_format("%.*s --task mlm --train_file %s --max_seq_length 8", length, model,
                        test_write("masked.jsonl", lines));
+}
+
+const char *tiny_masked_bert(int layers, int examples) {
+    return with_masked_words(tiny_bert(layers, 1, false), examples);
 }
 
 char **split_arguments(const char *text, int *count) {

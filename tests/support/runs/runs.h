@@ -25,7 +25,8 @@ const char *tiny_mpnet(int head_size, int examples);
 /* With the convolution, its distances have projections of their own. */
 const char *tiny_deberta(int head_size, int layers, int examples, bool convolution);
 
-/* The same BERT with its word table tied to a head for masked words. */
+/* One of those encoders, or that BERT, with its word table tied to a head for masked words. */
+const char *with_masked_words(const char *model, int examples);
 const char *tiny_masked_bert(int layers, int examples);
 
 /* Splits `text` at spaces into a list that ends with NULL, and sets `*count` to its length. */

@@ -77,7 +77,9 @@ TEST(masked_positions_become_rows) {
     };
     Batch batch = pack((ModelCase){FIXTURE_BERT, &MASKED_LM_HEAD}, examples, 3);
     CHECK_INT(batch.shape.labels, 3);
-    CHECK_INTS(batch.picked.ids, 2, 4, 5);
+    CHECK_INTS(batch.picked.rows, 2, 4, 5);
+    CHECK_INTS(batch.picked.places, -1, -1, 0, -1, 1, 2, -1);
+    CHECK(batch.picked.keys[1] == batch.source.keys[4]);
     CHECK_INTS(batch.labels, 7, 8, 9);
 }
 
@@ -86,7 +88,7 @@ TEST(an_example_with_no_class_is_not_counted) {
                           {.length = 1, .ids = INTS(2), .label = 2}};
     Batch batch = pack((ModelCase){FIXTURE_BERT, &CLASSIFICATION_HEAD}, examples, 2);
     CHECK_INT(batch.shape.labels, 1);
-    CHECK_INTS(batch.picked.ids, 0, 2);
+    CHECK_INTS(batch.picked.rows, 0, 2);
     CHECK_INTS(batch.labels, -1, 2);
 }
 

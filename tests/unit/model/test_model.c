@@ -605,6 +605,18 @@ TEST(bert_large_has_its_known_size) {
     model_free(model);
 }
 
+TEST(the_last_layer_goes_on_with_only_the_rows_that_the_head_reads) {
+    Model *model = model_of("{\"model_type\": \"bert\", \"hidden_size\": 1024, "
+                            "\"intermediate_size\": 4096, \"num_attention_heads\": 16, "
+                            "\"num_hidden_layers\": 24}",
+                            &CLASSIFICATION_HEAD);
+    const BatchShape shape = batch_longest(model, 32, 384, 0);
+    const Unit *last = &model->units[24];
+    CHECK_INT(last->output_bytes(model, &shape), 32 * 1024 * 2);
+    CHECK(dry_height(model, last, shape) < 0.75 * dry_height(model, last - 1, shape));
+    model_free(model);
+}
+
 TEST(modernbert_base_has_its_known_size_and_counts_only_the_scores_in_a_window) {
     enum { LENGTH = 8192, WIDTH = 768, WINDOW = 64 };
     Model *model = model_of("{\"model_type\": \"modernbert\"}", &MASKED_LM_HEAD);
