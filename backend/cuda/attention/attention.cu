@@ -94,7 +94,12 @@ static bool suits_tensor_cores(Device *device, const Attention *op) {
            pack_aligned(op->v) && pack_aligned(op->out);
 }
 
-/* For an op that suits tensor cores. */
+/* These two are for an op that suits tensor cores. */
+static bool suits_short(const Device *device, const Attention *op) {
+    return device->gpu.code_capability >= SM_AMPERE && op->type != DTYPE_F32 &&
+           op->head_size <= 64 && !op->bias && max(op->longest_q, op->longest_k) <= SHORT_SEQUENCE;
+}
+
 static bool suits_hopper(const Device *device, const Attention *op) {
     return device->gpu.has_wgmma && op->type != DTYPE_F32 && op->head_size >= 64;
 }
@@ -106,6 +111,8 @@ void cuda_attention(Device *device, const Attention *op) {
         disentangled_attention_forward(device, op, suits_tensor_cores(device, op));
     else if (!suits_tensor_cores(device, op))
         attention_portable_forward(device, op);
+    else if (suits_short(device, op))
+        attention_short_forward(device, op);
     else if (suits_hopper(device, op))
         attention_hopper_forward(device, op);
     else
@@ -172,6 +179,8 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     if (is_disentangled(f)) {
         prepare(device, &op);
         disentangled_attention_backward(device, &op, tensor_cores);
+    } else if (tensor_cores && suits_short(device, f)) {
+        attention_short_backward(device, &op);
     } else if (on_hopper) {
         hopper_backward(device, &op);
     } else {

@@ -44,6 +44,12 @@ void attention_dq(Device *device, const Backward *op);
  * op->parts. */
 void attention_backward(Device *device, Backward *op);
 
+/* The same for heads of 32 or 64 in 16 bits, from Ampere on, with no bias and no more queries or
+ * keys in a sequence than this. The backward pass is one kernel, which needs no scratch. */
+enum { SHORT_SEQUENCE = 64 };
+void attention_short_forward(Device *device, const Attention *op);
+void attention_short_backward(Device *device, Backward *op);
+
 /* With wgmma and TMA, for heads of 64 or 128 in 16 bits. The backward pass is the last two, in this
  * order. The first of them writes the deltas and words, and if there is a dbias a share for each
  * HOPPER_TILE queries. It computes the scores a second time, and in return needs no order among

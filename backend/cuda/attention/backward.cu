@@ -40,6 +40,27 @@ struct ScoreTile {
     int queries, keys; /* how many of each take part */
 };
 
+template <typename S> DEVICE_FN bool has_bias(const Attention &f) {
+    return !S::SHORT && f.bias;
+}
+
+/* No other block needs a short pair's deltas and words, so they need no kernel of their own. */
+template <typename S>
+DEVICE_FN void prepare_stage(QueryStage<S> &stage, const Backward &op, const Pair &pair,
+                             int first) {
+    static_assert(S::THREADS == 4 * S::STREAMED, "four lanes share a query");
+    const Attention &f = op.forward;
+    const int i = threadIdx.x / 4, query = first + i;
+    const bool real = query < pair.queries;
+    const uint32_t word = real ? query_word(f, pair.q_row + query, pair.head) : 0;
+    const float delta =
+        find_delta<typename S::Element, PACK>(op, out_index(f, pair, query), S::HEAD, real);
+    if (threadIdx.x % 4 == 0) {
+        stage.deltas[i] = delta;
+        stage.words[i] = word;
+    }
+}
+
 template <typename S, typename Copier>
 DEVICE_FN void fetch_queries(Copier copier, QueryStage<S> &stage, const Backward &op,
                              const Pair &pair, int query, int key) {
@@ -50,9 +71,13 @@ DEVICE_FN void fetch_queries(Copier copier, QueryStage<S> &stage, const Backward
                            rows);
     const int64_t at = stat_index(f, pair, query + i);
     copier.word(i < S::STREAMED, &stage.log_sums[i], f.log_sums + at, i < rows);
-    copier.word(i < S::STREAMED, &stage.deltas[i], op.deltas + at, i < rows);
-    copier.word(i < S::STREAMED, &stage.words[i], op.words + at, i < rows);
-    if (f.bias)
+    if constexpr (S::SHORT) {
+        prepare_stage(stage, op, pair, query);
+    } else {
+        copier.word(i < S::STREAMED, &stage.deltas[i], op.deltas + at, i < rows);
+        copier.word(i < S::STREAMED, &stage.words[i], op.words + at, i < rows);
+    }
+    if (has_bias<S>(f))
         fetch_bias<S::THREADS>(copier, stage.bias, f, pair, query, key);
 }
 
@@ -85,7 +110,7 @@ DEVICE_FN void score_band(float (&scores)[S::M][BAND<S> / 8][4], const Attention
                           const Pair &pair, const ScoreTile &tile, const HeadTile<S, S::KEPT> &k,
                           int row, const QueryStage<S> &stage, int column) {
     multiply_rows<S>(scores, k, row, stage.q, column);
-    if (f.bias) {
+    if (has_bias<S>(f)) {
         const float *bias = &stage.bias.at[S::STREAMED - 1 + row - column];
         const float unscale = __fdividef(1, f.scale);
         EACH_SUM(m, n, e, S::M, BAND<S> / 8) {
@@ -217,7 +242,7 @@ DEVICE_FN void process_key_tile(const Backward &op, const Pair &pair, int key, i
             uint32_t rounded[BAND<S> / S::DEPTH][M][4];
             to_fragments<S>(rounded, scores);
             multiply_fragments<S>(dv, rounded, stage.dout, column);
-            if (f.bias)
+            if (has_bias<S>(f))
                 sum_diagonals(shared.diagonals[column / BAND<S>][warp], dscores);
             to_fragments<S>(rounded, dscores);
             store_fragments(shared.dscores, row, column, rounded);
@@ -228,7 +253,7 @@ DEVICE_FN void process_key_tile(const Backward &op, const Pair &pair, int key, i
             __syncthreads();
         if (op.carry.slots)
             add_to_dq(op, pair, tile, shared, warp);
-        if (f.bias)
+        if (has_bias<S>(f))
             add_to_share(share_of(op, pair, part), shared, f, pair, tile);
     };
     stream_stages<S>(shared.stages, start, queries_seeing(pair, key + S::KEPT), fetch, compute);
@@ -243,7 +268,7 @@ DEVICE_FN void process_key_tile(const Backward &op, const Pair &pair, int key, i
 
 /* An item is one part of one pair. Blocks take them in turn, the longest sequences first; which
  * block takes which has no bearing on the result. */
-template <typename S> DEVICE_FN void run_block(BackwardShared<S> &shared, const Backward &op) {
+template <typename S> DEVICE_FN void take_items(BackwardShared<S> &shared, const Backward &op) {
     const Attention &f = op.forward;
     for (int item = blockIdx.x; item < count_pairs(f) * op.parts;) {
         const int number = item / op.parts, part = item % op.parts;
@@ -256,6 +281,15 @@ template <typename S> DEVICE_FN void run_block(BackwardShared<S> &shared, const 
         item = __shfl_sync(ALL_LANES, shared.next_item, 0);
         __syncthreads();
     }
+}
+
+template <typename S> DEVICE_FN void run_block(BackwardShared<S> &shared, const Backward &op) {
+    const Attention &f = op.forward;
+    if constexpr (S::SHORT)
+        process_key_tile(op, find_pair(f, blockIdx.x / f.heads, blockIdx.x % f.heads), 0, 0,
+                         shared);
+    else
+        take_items(shared, op);
 }
 
 /* Gives each block whole pairs, unless that would leave so many blocks idle that it is faster to
@@ -302,4 +336,15 @@ void attention_backward(Device *device, Backward *op) {
     launch_first_fit<BackwardShared>(device, &op->forward, launch, AmpereTilings<__half>(),
                                      AmpereTilings<__nv_bfloat16>(), TuringTilings(),
                                      Fp32Tilings());
+}
+
+void attention_short_backward(Device *device, Backward *op) {
+    const Attention *f = &op->forward;
+    const auto launch = [&](auto tiling) {
+        typedef decltype(tiling) S;
+        op->carry = lay_out_carry(device, f, S::KEPT, S::STREAMED);
+        launch_tiled<BackwardShared, S>(device, count_pairs(*f), *op);
+    };
+    launch_first_fit<BackwardShared>(device, f, launch, ShortTilings<__half>(),
+                                     ShortTilings<__nv_bfloat16>());
 }

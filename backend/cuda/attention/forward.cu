@@ -61,12 +61,21 @@ using Fp32Tilings = Tilings<Tiling<Tf32Mma, 32, 4, 2, 32, 2>,  //
                             Tiling<Tf32Mma, 128, 4, 1, 16, 2>, //
                             Tiling<Fp32Mma, 64, 4, 2, 32, 2>>;
 
-void attention_forward(Device *device, const Attention *op) {
+template <typename... Lists>
+static void launch_forward(Device *device, const Attention *op, Lists... tilings) {
     const auto launch = [&](auto tiling) {
         typedef decltype(tiling) S;
         const int64_t blocks = (int64_t)count_pairs(*op) * count_query_tiles<S>(*op);
         launch_tiled<ForwardShared, S>(device, blocks, *op);
     };
-    launch_first_fit<ForwardShared>(device, op, launch, AmpereTilings<__half>(),
-                                    AmpereTilings<__nv_bfloat16>(), TuringTilings(), Fp32Tilings());
+    launch_first_fit<ForwardShared>(device, op, launch, tilings...);
+}
+
+void attention_forward(Device *device, const Attention *op) {
+    launch_forward(device, op, AmpereTilings<__half>(), AmpereTilings<__nv_bfloat16>(),
+                   TuringTilings(), Fp32Tilings());
+}
+
+void attention_short_forward(Device *device, const Attention *op) {
+    launch_forward(device, op, ShortTilings<__half>(), ShortTilings<__nv_bfloat16>());
 }

@@ -16,6 +16,14 @@ struct Tiling : Mma {
     /* Turing lacks cp.async, and TF32 must be rounded on its way in: see copies.cuh. */
     static constexpr bool ASYNC_COPIES = Mma::SM >= SM_AMPERE && Mma::TYPE != DTYPE_F32;
     static constexpr int STAGES = ASYNC_COPIES ? 2 : 1;
+    static constexpr bool SHORT = false;
+};
+
+/* For sequences of at most SHORT_SEQUENCE tokens, such as sentences, where latency decides the
+ * time. One block takes a whole pair, and it is so small that a batch's blocks all run at once. */
+template <typename T, int HEAD>
+struct ShortTiling : Tiling<AmpereMma<T>, HEAD, SHORT_SEQUENCE / 16, 1, 32, 3> {
+    static constexpr bool SHORT = true;
 };
 
 /* Whether the architecture being compiled has the instructions of `sm`. If not, a kernel's body is
@@ -52,6 +60,8 @@ static void launch_tiled(Device *device, int64_t blocks, const Args &args) {
 
 /* Tilings in order of preference. */
 template <typename... S> struct Tilings {};
+
+template <typename T> using ShortTilings = Tilings<ShortTiling<T, 32>, ShortTiling<T, 64>>;
 
 template <typename S> static bool tiling_applies(const Device *device, const Attention *op) {
     const int newest = device->gpu.code_capability >= SM_AMPERE ? SM_AMPERE : SM_TURING;

@@ -213,6 +213,8 @@ static void attention_case(OpTest *test, DType type, int32_t head_size, const Ba
 static const Batch NONE = {"none", 0, 2, .keys = {1}};
 static const Batch SHORT = {"1,7,33", 3, 3, .keys = {1, 7, 33}};
 static const Batch EDGES = {"65,1,63,7,64", 5, 2, .keys = {65, 1, 63, 7, 64}};
+static const Batch SENTENCES = {"64,1,33,16,49", 5, 3, .keys = {64, 1, 33, 16, 49}};
+static const Batch SHORT_CROSSED = {"short, crossed", 4, 2, {7, 64, 20, 1}, true, {64, 2, 0, 35}};
 static const Batch TWO_TILES = {"129,7", 2, 1, .keys = {129, 7}};
 static const Batch MIXED = {"1..700", 10, 2, .keys = {200, 1, 700, 63, 384, 7, 64, 512, 65, 129}};
 static const Batch ALONE = {"512", 1, 1, .keys = {512}};
@@ -239,6 +241,10 @@ void try_attention(OpTest *test, DType type) {
         {&SHORT, "qkv causal bias dropout"},
         {&SHORT, "qkv skewed dropout"},
         {&SHORT, "odd-gaps bias"},
+        {&SENTENCES, "qkv dropout"},
+        {&SENTENCES, "causal dropout gaps"},
+        {&SENTENCES, "qkv window=5"},
+        {&SHORT_CROSSED, "kv dropout"},
         {&EDGES, "qkv"},
         {&EDGES, "dropout gaps"},
         {&EDGES, "causal"},
