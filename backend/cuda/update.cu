@@ -2,7 +2,7 @@
  * takes one element for each of the lanes in which backend/update_math.h makes its sums. */
 #include <string.h>
 
-#include "backend/cuda/launch.cuh"
+#include "backend/cuda/tiles.cuh"
 #include "backend/moments.h"
 
 enum {
@@ -104,24 +104,27 @@ template <typename T> DEVICE_FN void add_squares(Lanes *lanes, Quad quad) {
         lanes->at[k] = add_square<T>(lanes->at[k], quad.at[k]);
 }
 
-/* The bounds grant the registers that a batch of loads needs. */
+/* A span gives each SM only a block or so, and then latency decides the time. So a thread has many
+ * loads in flight, for which the bounds grant the registers. Zeros change no sum. */
 template <typename T>
-__global__ static void __launch_bounds__(THREADS, 4) square_sums_kernel(SquareSums op) {
+__global__ static void __launch_bounds__(THREADS, 2) square_sums_kernel(SquareSums op) {
+    constexpr int BATCH = 64 / sizeof(T);
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.run.chunks + blockIdx.x));
     await_previous_kernel();
-    enum { BATCH = 8 }; /* loads in flight, as a span gives each SM only a few blocks */
     const Chunk chunk = op.run.chunks[blockIdx.x];
     const int64_t start = chunk.offset - op.run.origin;
-    const bool wide = quads_fit(op.type, op.gradient, start);
+    const bool wide = chunk.count % QUAD == 0 && quads_fit(op.type, op.gradient, start);
     Lanes lanes = {};
     int i = QUAD * threadIdx.x;
-    for (; wide && i + (BATCH - 1) * SUM_LANES + QUAD <= chunk.count; i += BATCH * SUM_LANES) {
-        Pack<T, QUAD> packs[BATCH];
+    for (; wide && i < chunk.count; i += BATCH * SUM_LANES) {
+        Held<T, QUAD> quads[BATCH];
 #pragma unroll
         for (int b = 0; b < BATCH; b++)
-            packs[b] = load_pack<T, QUAD>(op.gradient, start + i + b * SUM_LANES);
+            quads[b] = load_if<T, QUAD>(i + b * SUM_LANES < chunk.count, op.gradient,
+                                        start + i + b * SUM_LANES);
 #pragma unroll
         for (int b = 0; b < BATCH; b++)
-            add_squares<T>(&lanes, widen(packs[b]));
+            add_squares<T>(&lanes, widen(quads[b]));
     }
 #pragma unroll 2
     for (; i < chunk.count; i += SUM_LANES)
@@ -136,7 +139,6 @@ void cuda_square_sums(Device *device, const SquareSums *op) {
         return;
     WITH_TYPE(op->type, T,
               launch_early(device, square_sums_kernel<T>, op->run.count, THREADS, *op));
-    CUDA_CHECK_LAUNCH();
 }
 
 __global__ static void grad_check_kernel(GradCheck op) {
