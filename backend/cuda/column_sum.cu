@@ -43,6 +43,13 @@ void add_partials(Device *device, ColumnSums sums, int parts) {
         return;
     launch_early(device, add_partials_kernel<float>, dim3(ceil_div(sums.width, WARP), count),
                  dim3(WARP, WARP), sums, (const float *)device->workspace, parts, sums.width);
+    /* A matmul usually follows, and need not wait for these sums. */
+    const void *first = sums.to[count - 1], *last = first;
+    for (const void *to : sums.to) {
+        first = to && to < first ? to : first;
+        last = to > last ? to : last;
+    }
+    note_output(device, first, dtype_at(sums.type, last, sums.width));
 }
 
 template <typename T, int N, int ROWS>

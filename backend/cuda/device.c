@@ -259,7 +259,7 @@ static const Backend BACKEND = {.close = close_gpu,
 Device *cuda_open(Error *error) {
     Cuda cuda = {.base = {.backend = &BACKEND, .kind = DEVICE_CUDA},
                  .link_slowdown = cuda_link_slowdown(),
-                 .small_matmul_output.call = -1};
+                 .latest_output.call = -1};
     if (!cuda_find_gpu(&cuda.ordinal, &cuda.base.gpu, error))
         return NULL;
     (void)snprintf(cuda.base.name, sizeof cuda.base.name, "%s", cuda.base.gpu.name);

@@ -11,13 +11,12 @@ extern "C" {
 
 typedef struct Cublas Cublas;
 
-/* What the latest small matmul writes. One that follows at once and reads none of it runs beside
- * it.
- */
+/* All that a kernel writes. One that follows at once and reads none of it can run beside it, and
+ * wait for it only before it writes. */
 typedef struct {
     int64_t call; /* its place in `compute_calls` */
     const void *begin, *end;
-} SmallMatmulOutput;
+} KernelOutput;
 
 typedef struct {
     Device base;
@@ -26,7 +25,7 @@ typedef struct {
     cudaStream_t streams[STREAM_COUNT];
     Cublas *cublas;
     int64_t compute_calls; /* counts the ops, copies and memsets queued on the compute stream */
-    SmallMatmulOutput small_matmul_output;
+    KernelOutput latest_output;
 } Cuda;
 
 static inline Cuda *cuda_of(Device *device) {
@@ -35,6 +34,21 @@ static inline Cuda *cuda_of(Device *device) {
 
 static inline cudaStream_t compute_stream(Device *device) {
     return cuda_of(device)->streams[device->op_stream];
+}
+
+/* For the kernel just launched, which must wait for the previous one before it lets the next start.
+ */
+static inline void note_output(Device *device, const void *begin, const void *end) {
+    Cuda *cuda = cuda_of(device);
+    cuda->latest_output = (KernelOutput){cuda->compute_calls, begin, end};
+}
+
+/* Whether an op's first kernel may read these bytes before the previous kernel has ended. */
+static inline bool is_ready(Device *device, const void *array, int64_t bytes) {
+    const Cuda *cuda = cuda_of(device);
+    const KernelOutput *previous = &cuda->latest_output;
+    return previous->call + 1 == cuda->compute_calls &&
+           (array >= previous->end || bytes_after(array, bytes) <= previous->begin);
 }
 
 static inline void cuda_check(cudaError_t status, const char *call, const char *file, int line) {

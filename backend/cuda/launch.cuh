@@ -22,6 +22,7 @@ static inline void launch_early_with_shared(Device *device, void (*kernel)(Param
     const cudaLaunchConfig_t launch = {grid,   block, shared_bytes, compute_stream(device),
                                        &early, able};
     CUDA_CHECK(cudaLaunchKernelEx(&launch, kernel, arguments...));
+    cuda_of(device)->latest_output.call = -1; /* unknown, unless the caller notes it */
 }
 
 template <typename... Parameters, typename... Arguments>

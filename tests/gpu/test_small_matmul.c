@@ -1,5 +1,6 @@
 /* Hopper's small matmul against the CPU's, in what the other cases of matmuls do not reach: long
- * runs of k that are split among blocks, and neighbouring matmuls that run side by side. */
+ * runs of k that are split among blocks, wide tiles, and neighbouring matmuls that run side by
+ * side. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -12,9 +13,11 @@ typedef struct {
     int64_t rows, in, out;
 } Layer;
 
-/* They split k in 1, 2, 4 and 8 parts in each of the passes, and some leave a part empty. */
-static const Layer LAYERS[] = {{32, 768, 200},  {3, 3080, 72},    {130, 1544, 64}, {70, 64, 3136},
-                               {3100, 72, 136}, {426, 384, 1536}, {900, 8, 8}};
+/* They split k in 1, 2, 4 and 8 parts in each of the passes, and some leave a part empty. The last
+ * two take wide tiles for their activations, with one block on an SM of an H100 and with two. */
+static const Layer LAYERS[] = {{32, 768, 200}, {3, 3080, 72},    {130, 1544, 64},
+                               {70, 64, 3136}, {3100, 72, 136},  {426, 384, 1536},
+                               {900, 8, 8},    {190, 520, 4104}, {580, 200, 3072}};
 
 static OpTest against_cpu(void) {
     Device *cuda = open_gpu();

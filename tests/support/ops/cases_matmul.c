@@ -199,7 +199,8 @@ static void matmul_activation_case(OpTest *test, DType type, Sizes sizes, const 
 }
 
 void try_fused_matmuls(OpTest *test) {
-    static const Sizes SIZES[] = {{130, 264, 8}, {19, 328, 72}, {700, 520, 264}, {270, 4360, 64}};
+    static const Sizes SIZES[] = {
+        {130, 264, 8}, {19, 328, 72}, {700, 520, 264}, {270, 4360, 64}, {260, 2824, 456}};
     static const char *const ACTIVATIONS[] = {"gelu bias",
                                               "relu dropout scale y=x",
                                               "gelu_new gated dropout scale",
