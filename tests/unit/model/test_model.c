@@ -304,6 +304,11 @@ TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
                        "\"attention_dropout\": 0.1")};
     for (int i = 0; i < COUNT_OF(cases); i++)
         check_fp8_rounding(model_fixture_new(cases[i], DTYPE_F16), 256);
+
+    const ModelCase picking[] = {{FP8_BERT.config, &CLASSIFICATION_HEAD},
+                                 {FP8_MODERNBERT("").config, &MASKED_LM_HEAD}};
+    for (int i = 0; i < COUNT_OF(picking); i++)
+        check_fp8_rounding(model_fixture_new(picking[i], DTYPE_F16), 256);
 }
 
 static void scale_weights(ModelFixture *fixture, const char *patterns, float factor) {
