@@ -1,5 +1,20 @@
 #include "model/layers.h"
 
+#include <stdio.h>
+
+Unit encoder_layer_unit(const Architecture *architecture, int index, void *layout,
+                        void (*forward)(const Unit *, const Pass *),
+                        void (*backward)(const Unit *, const Pass *)) {
+    const bool is_last = index == architecture->layers - 1;
+    Unit unit = {.layer = index,
+                 .layout = layout,
+                 .output_bytes = is_last ? model_output_bytes : model_source_bytes,
+                 .forward = forward,
+                 .backward = backward};
+    (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);
+    return unit;
+}
+
 const void *param_values(const Pass *pass, Param param) {
     const void *const spans[] = {[PARAM_TRAINABLE] = pass->trainable,
                                  [PARAM_FROZEN] = pass->frozen,
@@ -54,6 +69,11 @@ Dropout unit_dropout(const Unit *unit, const Pass *pass, int site, const uint64_
     return (Dropout){.keys = keys,
                      .site = unit->first_dropout_site + (uint32_t)site,
                      .rate = pass->training ? rate : 0};
+}
+
+Dropout embeddings_dropout(const Unit *unit, const Pass *pass) {
+    const float rate = pass->model->architecture.dropout.hidden;
+    return unit_dropout(unit, pass, 0, pass->batch->source.keys, rate);
 }
 
 void dropout_apply(const Pass *pass, Dropout dropout, DType type, int64_t rows, int64_t width,

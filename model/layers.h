@@ -7,6 +7,11 @@
 
 #include "model/model.h"
 
+/* The unit of an encoder's layer. The last layer puts out only the rows that the head reads. */
+Unit encoder_layer_unit(const Architecture *architecture, int index, void *layout,
+                        void (*forward)(const Unit *, const Pass *),
+                        void (*backward)(const Unit *, const Pass *));
+
 /* NULL for an absent tensor. */
 const void *param_values(const Pass *pass, Param param);
 
@@ -29,6 +34,9 @@ void round_to_model_type(const Pass *pass, int64_t count, const float *from, voi
 /* The mask of one of a unit's dropouts, which it numbers from 0. Evaluation drops nothing. */
 Dropout unit_dropout(const Unit *unit, const Pass *pass, int site, const uint64_t *keys,
                      float rate);
+
+/* The only mask of an encoder's embeddings, at the hidden rate. */
+Dropout embeddings_dropout(const Unit *unit, const Pass *pass);
 
 /* y = dropout(x), where y may be x. It is its own backward. */
 void dropout_apply(const Pass *pass, Dropout dropout, DType type, int64_t rows, int64_t width,

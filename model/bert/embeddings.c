@@ -15,11 +15,6 @@ typedef struct {
     Linear projection;
 } Embeddings;
 
-static Dropout dropout(const Unit *unit, const Pass *pass) {
-    float rate = pass->model->architecture.dropout.hidden;
-    return unit_dropout(unit, pass, 0, pass->batch->source.keys, rate);
-}
-
 /* Everything but the projection. With no `y`, it stops at the norm's statistics. */
 static NormInput embed(const Unit *unit, const Pass *pass, void *y) {
     const Embeddings *e = unit->layout;
@@ -39,7 +34,7 @@ static NormInput embed(const Unit *unit, const Pass *pass, void *y) {
                         .out = sum.x});
     norm_forward(pass, &e->norm, &sum, y);
     if (y)
-        dropout_apply(pass, dropout(unit, pass), type, rows, width, y, y);
+        dropout_apply(pass, embeddings_dropout(unit, pass), type, rows, width, y, y);
     return sum;
 }
 
@@ -76,7 +71,7 @@ static void backward(const Unit *unit, const Pass *pass) {
         linear_save_only(pass, &projection);
         linear_backward(pass, &projection, (LinearGradients){.dy = pass->dhidden, .dx = dy});
     }
-    dropout_apply(pass, dropout(unit, pass), type, rows, width, dy, dy);
+    dropout_apply(pass, embeddings_dropout(unit, pass), type, rows, width, dy, dy);
     norm_backward(pass, &e->norm, &sum, dy, dy);
 
     int32_t pad_position = bert_first_position(a) - 1;

@@ -1,9 +1,7 @@
 /* One layer of BERT and its relatives: attention(qkv(input)), and then model/post_norm.h. */
-#include <math.h>
-#include <stdio.h>
-
 #include "base/alloc.h"
 #include "model/bert/bert.h"
+#include <math.h>
 
 typedef struct {
     Linear qkv;
@@ -69,12 +67,5 @@ Unit bert_layer_unit(Builder *builder, int index) {
     layer->qkv.fp8 = true;
     builder_end_attention(builder, index);
     layer->rest = post_norm_build(builder, names->rest);
-
-    Unit unit = {.layer = index,
-                 .layout = layer,
-                 .output_bytes = index == a->layers - 1 ? model_output_bytes : model_source_bytes,
-                 .forward = forward,
-                 .backward = backward};
-    (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);
-    return unit;
+    return encoder_layer_unit(a, index, layer, forward, backward);
 }

@@ -93,11 +93,6 @@ typedef struct {
     NormInput norm;
 } Embedded;
 
-static Dropout dropout(const Unit *unit, const Pass *pass) {
-    float rate = pass->model->architecture.dropout.hidden;
-    return unit_dropout(unit, pass, 0, pass->batch->source.keys, rate);
-}
-
 /* Everything but the dropout. With no `y`, it stops at the norm's statistics. */
 static Embedded embed(const Embeddings *e, const Pass *pass, void *y) {
     const Batch *batch = pass->batch;
@@ -129,7 +124,7 @@ static void embeddings_forward(const Unit *unit, const Pass *pass) {
     if (!pass->output)
         return;
     embed(e, pass, pass->output);
-    dropout_apply(pass, dropout(unit, pass), pass->model->type, pass->batch->source.rows,
+    dropout_apply(pass, embeddings_dropout(unit, pass), pass->model->type, pass->batch->source.rows,
                   e->norm.width, pass->output, pass->output);
     pass->arena->top = mark;
 }
@@ -142,7 +137,7 @@ static void embeddings_backward(const Unit *unit, const Pass *pass) {
     void *dy = pass->dhidden;
 
     const Embedded s = embed(e, pass, NULL);
-    dropout_apply(pass, dropout(unit, pass), type, rows, e->norm.width, dy, dy);
+    dropout_apply(pass, embeddings_dropout(unit, pass), type, rows, e->norm.width, dy, dy);
     norm_backward(pass, &e->norm, &s.norm, dy, dy);
     void *dsum = e->projects ? s.projection.x : dy;
     if (e->projects)

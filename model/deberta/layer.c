@@ -3,13 +3,11 @@
  * Attention's two tables are projections of dropout(the relative embeddings). The published models
  * use the tokens' own query and key layers for that. The distances then go through the one matmul
  * as extra rows after the tokens', so that the weights' gradients are summed like any others. */
-#include <math.h>
-#include <stdio.h>
-
 #include "base/alloc.h"
 #include "model/deberta/convolution.h"
 #include "model/deberta/deberta.h"
 #include "model/post_norm.h"
+#include <math.h>
 
 typedef struct {
     Linear qkv;
@@ -217,12 +215,5 @@ Unit deberta_layer_unit(Builder *builder, int index) {
     layer->rest = post_norm_build(builder, &BERT_POST_NORM);
     if (index == 0 && settings.conv_taps)
         layer->convolution = convolution_build(builder);
-
-    Unit unit = {.layer = index,
-                 .layout = layer,
-                 .output_bytes = index == a->layers - 1 ? model_output_bytes : model_source_bytes,
-                 .forward = forward,
-                 .backward = backward};
-    (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);
-    return unit;
+    return encoder_layer_unit(a, index, layer, forward, backward);
 }

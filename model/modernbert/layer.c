@@ -5,8 +5,6 @@
  *
  * The first layer lacks the first norm, as the embeddings end in one. From its projection on, the
  * last layer may run on the picked rows alone. */
-#include <stdio.h>
-
 #include "base/alloc.h"
 #include "model/linear.h"
 #include "model/modernbert/modernbert.h"
@@ -204,12 +202,5 @@ Unit modernbert_layer_unit(Builder *builder, int index) {
     layer->qkv.fp8 = layer->up.fp8 = true;
     if (builder->type == DTYPE_F16)
         layer->down.x_scale = FP16_HEADROOM;
-
-    Unit unit = {.layer = index,
-                 .layout = layer,
-                 .output_bytes = index == a->layers - 1 ? model_output_bytes : model_source_bytes,
-                 .forward = forward,
-                 .backward = backward};
-    (void)snprintf(unit.name, sizeof unit.name, "layer %d", index);
-    return unit;
+    return encoder_layer_unit(a, index, layer, forward, backward);
 }
