@@ -72,9 +72,10 @@ def wait(job: Job) -> None:
 def warm_up_batches(job: Job, batches: list[Any]) -> list[Any]:
     """On a GPU, PyTorch builds attention's kernels for each new shape, so each is seen once."""
 
-    def shape_of(batch: Settings | list[Settings]) -> tuple[object, ...]:
-        parts = batch if isinstance(batch, list) else [batch]
-        return tuple(tensor.shape for part in parts for tensor in part.values())
+    def shape_of(batch: Settings | list[Any]) -> tuple[object, ...]:
+        if isinstance(batch, list):  # of micro-batches, or of the texts of pairs
+            return tuple(map(shape_of, batch))
+        return tuple(tensor.shape for tensor in batch.values())
 
     shapes = {shape_of(batch): batch for batch in batches} if job.device == "cuda" else {}
     return [*shapes.values(), *[batches[0]] * (WARM_UP_STEPS - len(shapes))]

@@ -119,8 +119,8 @@ def test_the_lora_peer_trains_only_adapters_and_the_head():
 def test_a_peer_warms_up_on_each_shape():
     def widths(device, *widths):
         job = Job("eager", {}, {"device": device}, "", 1, 1, SECONDS)
-        batches = [[{"input_ids": torch.zeros(1, width)}] for width in widths]
-        return [batch[0]["input_ids"].shape[1] for batch in warm_up_batches(job, batches)]
+        batches = [[[{"input_ids": torch.zeros(1, width)}]] for width in widths]
+        return [batch[0][0]["input_ids"].shape[1] for batch in warm_up_batches(job, batches)]
 
     assert widths("cuda", 8, 16, 8, 24, 32, 16) == [8, 16, 24, 32]
     assert widths("cuda", 8, 8) == widths("cpu", 8, 16) == [8, 8, 8]
