@@ -39,8 +39,19 @@ static const char *bert_large(void) {
     return "--config_name large.json --device cuda --fp16 --per_device_train_batch_size 32";
 }
 
+/* Its last layer goes on with one row of each sequence. */
+static const char *tiny_classifier(void) {
+    const char *model = tiny_bert(2, 1, true), *lines = "";
+    for (int i = 0; i < 8; i++)
+        lines = test_format("%s{\"input_ids\": [8, 9, 10, 9, 8, 9, 10, %d], \"label\": %d}\n",
+                            lines, 11 + i, i % 2);
+    return test_format("%.*s --task classification --train_file %s --max_seq_length 8",
+                       (int)(strstr(model, " --task") - model), model,
+                       test_write("classes.jsonl", lines));
+}
+
 TEST(a_longest_batch_uses_exactly_the_plan) {
-    const char *models[] = {tiny_bert(4, 8, true), tiny_t5(2, 8, true)};
+    const char *models[] = {tiny_bert(4, 8, true), tiny_t5(2, 8, true), tiny_classifier()};
     const char *settings[] = {
         "", "--bf16 --gradient_checkpointing", "--fp16 " CHECKPOINTS " " ON_DISK,
         "--per_device_train_batch_size 2 --gradient_accumulation_steps 2 " OPTIMIZER "device cpu",
