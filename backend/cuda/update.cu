@@ -9,6 +9,8 @@ enum {
     QUAD = 4,
     THREADS = SUM_LANES / QUAD,
     SLICES = 8, /* blocks to a chunk, in passes that make no sum over it */
+    /* More blocks end sooner, so the kernels of the next forward pass wait less for room. */
+    ADAMW_SLICES = 16,
 };
 static_assert(ROW_LANES == 4 * WARP, "sum_rows keeps four lanes in a thread");
 
@@ -343,9 +345,9 @@ template <typename T> __global__ static void adamw_kernel(Update op) {
     op.rule.kind = RULE_ADAMW;
     op.moment_type = DTYPE_F32;
     op.pass = 0;
-    const Chunk chunk = op.run.chunks[blockIdx.x / SLICES];
+    const Chunk chunk = op.run.chunks[blockIdx.x / ADAMW_SLICES];
     if (!op.grad_stats->skip)
-        step_chunk<T>(&op, &chunk, SLICES, NULL);
+        step_chunk<T>(&op, &chunk, ADAMW_SLICES, NULL);
 }
 
 template <typename T> __global__ static void measure_kernel(Update op) {
@@ -414,7 +416,7 @@ template <typename T> static void launch_pass(Device *device, const Update *op) 
     const cudaStream_t stream = compute_stream(device);
     const unsigned chunks = op->run.count;
     if (op->rule.kind == RULE_ADAMW && op->moment_type == DTYPE_F32)
-        launch_early(device, adamw_kernel<T>, chunks * SLICES, THREADS, *op);
+        launch_early(device, adamw_kernel<T>, chunks * ADAMW_SLICES, THREADS, *op);
     else if (op->pass == rule_passes(op->rule.kind) - 1)
         move_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
     else if (pass_measures(op->rule.kind, op->pass))
