@@ -53,14 +53,13 @@ EXACT_FN float exact_sub(float a, float b) {
 }
 
 /* Near FLT_MIN, twice the result is still a normal number, so it shows how 24 bits would
- * round. */
+ * round. A product that they round up to FLT_MIN gets there with a denormal's fewer bits too. */
 EXACT_FN float exact_mul(float a, float b) {
     const float result = UNFUSED(__fmul_rn(a, b), a * b);
     if (!FLUSH_IN_SOFTWARE)
         return result;
     const float twice = UNFUSED(__fmul_rn(a + a, b), (a + a) * b);
-    const float edge = copysignf(fabsf(twice) >= 2 * FLT_MIN ? FLT_MIN : 0, result);
-    return fabsf(result) <= FLT_MIN ? edge : result;
+    return fabsf(twice) < 2 * FLT_MIN ? copysignf(0, result) : result;
 }
 
 /* No quotient below FLT_MIN is near enough to round up to it in 24 bits. */
