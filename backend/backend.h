@@ -116,6 +116,7 @@ typedef struct {
     bool (*matmul_activation)(Device *, const Matmul *, const Activation *);
     bool (*matmul_activation_backward)(Device *, const Matmul *, const ActivationBackward *);
     bool (*matmul_rotary)(Device *, const Matmul *, const Rotary *);
+    bool (*attention_backward_rotary)(Device *, const AttentionBackward *, const Rotary *);
     bool (*weight_gradients)(Device *, const WeightGradients *);
 } Backend;
 
@@ -173,6 +174,11 @@ void op_matmul_activation_backward(Device *device, const Matmul *matmul,
 
 /* A matmul whose c is the rotation's x, and then the rotation. */
 void op_matmul_rotary(Device *device, const Matmul *matmul, const Rotary *rotary);
+
+/* Self-attention's backward, and then a rotation of just dq and dk, which lie side by side. A fused
+ * kernel does not round them in between. */
+void op_attention_backward_rotary(Device *device, const AttentionBackward *attention,
+                                  const Rotary *rotary);
 
 /* Queues them all, and empties the list. */
 void op_weight_gradients(Device *device, WeightGradients *gradients);

@@ -62,6 +62,19 @@ void op_matmul_rotary(Device *device, const Matmul *matmul, const Rotary *rotary
     op_rotary(device, rotary);
 }
 
+void op_attention_backward_rotary(Device *device, const AttentionBackward *attention,
+                                  const Rotary *rotary) {
+    const int64_t heads = attention->forward.heads;
+    ASSERT(rotary->x == attention->dq && rotary->heads == 2 * heads &&
+           attention->dk == dtype_at(rotary->type, rotary->x, heads * rotary->head_size));
+    const Backend *backend = device->backend;
+    if (backend->attention_backward_rotary &&
+        backend->attention_backward_rotary(device, attention, rotary))
+        return;
+    op_attention_backward(device, attention);
+    op_rotary(device, rotary);
+}
+
 static void weight_gradient_alone(Device *device, const WeightGradient *gradient) {
     const Matmul *op = &gradient->matmul;
     if (gradient->dbias)

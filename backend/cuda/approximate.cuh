@@ -21,3 +21,11 @@ DEVICE_FN float quick_reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }
+
+/* Within 1e-6, for angles up to millions of radians. Whole turns are taken off first, with 2 pi in
+ * two parts, as the instructions are accurate only near zero. */
+DEVICE_FN void quick_sincos(float angle, float *sine, float *cosine) {
+    constexpr float TURN = 6.283185482f, REST_OF_TURN = -1.748455531e-7f;
+    const float turns = rintf(angle * (1 / TURN));
+    __sincosf(fmaf(turns, -REST_OF_TURN, fmaf(turns, -TURN, angle)), sine, cosine);
+}

@@ -222,6 +222,12 @@ static bool matmul_rotary(Device *device, const Matmul *op, const Rotary *rotary
     return count_if(device, cuda_matmul_rotary(device, op, rotary));
 }
 
+static bool attention_backward_rotary(Device *device, const AttentionBackward *op,
+                                      const Rotary *rotary) {
+    cuda_of(device)->compute_calls++;
+    return count_if(device, cuda_attention_backward_rotary(device, op, rotary));
+}
+
 static bool weight_gradients(Device *device, const WeightGradients *gradients) {
     cuda_of(device)->compute_calls++;
     return count_if(device, cuda_weight_gradients(device, gradients));
@@ -250,6 +256,7 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .matmul_activation = matmul_activation,
                                 .matmul_activation_backward = matmul_activation_backward,
                                 .matmul_rotary = matmul_rotary,
+                                .attention_backward_rotary = attention_backward_rotary,
                                 .weight_gradients = weight_gradients,
 #define OP(name, Args) .name = queue_##name,
                                 FOR_EACH_OP(OP)

@@ -70,6 +70,9 @@ static inline bool cuda_succeeded(cudaError_t status) {
 FOR_EACH_OP(OP)
 #undef OP
 
+bool cuda_attention_backward_rotary(Device *device, const AttentionBackward *op,
+                                    const Rotary *rotary);
+
 #ifdef __cplusplus
 }
 #endif

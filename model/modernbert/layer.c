@@ -162,9 +162,10 @@ static void backward(const Unit *unit, const Pass *pass) {
                     (LinearGradients){
                         .dy = dprojected, .dx = dattended.picked, .group = &group, .defers = true});
     pick_backward(pass, &dattended);
-    self_attention_backward(pass, &s.attention, dattended.all, dqkv, NULL);
+    const AttentionBackward attention =
+        self_attention_backward_op(pass, &s.attention, dattended.all, dqkv);
     const Rotary back = rotation(layer, pass, dqkv, true);
-    op_rotary(pass->device, &back);
+    op_attention_backward_rotary(pass->device, &attention, &back);
     void *dinput = dattended.all;
     linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput, .group = &group});
     if (layer->norms_input) {

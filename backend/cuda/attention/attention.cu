@@ -140,11 +140,18 @@ static void prepare(Device *device, const Backward *op) {
             cudaMemsetAsync(op->shares, 0, shares_bytes(f, attention_most_parts(f)), stream));
 }
 
+static bool suits_tensor_cores(Device *device, const Backward *op) {
+    return op->forward.q_rows > 0 && suits_tensor_cores(device, &op->forward) &&
+           pack_aligned(op->dout) && pack_aligned(op->dq) && pack_aligned(op->dk) &&
+           pack_aligned(op->dv);
+}
+
 /* Hopper has a share of dbias for each tile of queries, and they must fit in the workspace. */
-static bool suits_hopper_backward(const Device *device, const Backward *op) {
+static bool suits_hopper_backward(Device *device, const Backward *op) {
     const Attention *f = &op->forward;
     const int64_t bytes = op->dbias ? shares_bytes(f, ceil_div(f->longest_q, HOPPER_TILE)) : 0;
-    return suits_hopper(device, f) && bytes <= device_workspace_bytes(DEVICE_CUDA);
+    return suits_tensor_cores(device, op) && suits_hopper(device, f) && !is_disentangled(f) &&
+           bytes <= device_workspace_bytes(DEVICE_CUDA);
 }
 
 static void hopper_backward(Device *device, Backward *op) {
@@ -171,11 +178,8 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     if (count_pairs(*f) == 0 || f->longest_k == 0)
         return;
     Backward op = lay_out(args);
-    const bool tensor_cores = f->q_rows > 0 && suits_tensor_cores(device, f) &&
-                              pack_aligned(op.dout) && pack_aligned(op.dq) && pack_aligned(op.dk) &&
-                              pack_aligned(op.dv);
-    const bool on_hopper =
-        tensor_cores && !is_disentangled(f) && suits_hopper_backward(device, &op);
+    const bool tensor_cores = suits_tensor_cores(device, &op);
+    const bool on_hopper = suits_hopper_backward(device, &op);
     if (is_disentangled(f)) {
         prepare(device, &op);
         disentangled_attention_backward(device, &op, tensor_cores);
@@ -194,4 +198,14 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
         const unsigned blocks = (unsigned)ceil_div((int64_t)f->heads * count_distances(*f), WARP);
         launch_early(device, add_shares_kernel, blocks, THREADS, op, on_hopper);
     }
+}
+
+bool cuda_attention_backward_rotary(Device *device, const AttentionBackward *args,
+                                    const Rotary *rotary) {
+    Backward op = lay_out(args);
+    if (op.dbias || count_pairs(op.forward) == 0 || !suits_hopper_backward(device, &op))
+        return false;
+    op.rotary = *rotary;
+    hopper_backward(device, &op);
+    return true;
 }

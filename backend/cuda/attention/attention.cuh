@@ -35,6 +35,7 @@ struct Backward : AttentionBackward {
      * It is 0 if they take the tiles of keys in turn. */
     int32_t part_queries;
     Carry carry;
+    Rotary rotary; /* if it has an x, Hopper's kernels apply it to dq and dk */
 };
 
 /* On tensor cores, for heads of 32, 64 or 128 in aligned rows; in fp32 without TF32, of 64. */

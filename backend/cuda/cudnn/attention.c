@@ -155,6 +155,7 @@ bool cudnn_attach(Device *device, bool deterministic, Error *error) {
                          .backward = cudnn_backward_pass(deterministic)};
     overlay->backend.attention = attention;
     overlay->backend.attention_backward = attention_backward;
+    overlay->backend.attention_backward_rotary = NULL; /* it would go round cuDNN */
     overlay->backend.close = close_overlay;
     device->backend = &overlay->backend;
     return true;

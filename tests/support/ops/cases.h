@@ -54,6 +54,9 @@ const char *case_label(TypePair types, RowShape shape);
 bool has(const char *options, const char *word);
 ActivationKind activation_kind_in(const char *options);
 
+/* A rotation at positions up to 8,191, without its x and stride. */
+Rotary rotary_of(OpTest *test, DType type, int32_t rows, int32_t heads, int32_t head_size);
+
 #define EACH(item, array) \
     for (__typeof__((array)[0]) *item = (array); item != (array) + COUNT_OF(array); (item)++)
 #define EACH_TYPE(type) for (DType type = DTYPE_F32; (type) <= DTYPE_BF16; (type)++)

@@ -130,7 +130,16 @@ static void backward(OpTest *test, const Attention *forward, const char *options
     op.scratch = op_test_operand(test, (Operand){"scratch", DTYPE_F32, 1,
                                                  ceil_div(attention_scratch_bytes(forward), 4),
                                                  .role = ROLE_SCRATCH});
-    op_attention_backward(test->device, &op);
+    if (!has(options, "rotary")) {
+        op_attention_backward(test->device, &op);
+        return;
+    }
+    Rotary rotary = rotary_of(test, forward->type, (int32_t)forward->q_rows, 2 * forward->heads,
+                              forward->head_size);
+    rotary.stride = forward->q_stride;
+    rotary.inverse = true;
+    rotary.x = op.dq;
+    op_attention_backward_rotary(test->device, &op, &rotary);
 }
 
 /* The option "window=N" gives a sliding window. */
@@ -295,6 +304,12 @@ void try_attention(OpTest *test, DType type) {
     attention_case(test, type, 64, &MANY_LONG, "qkv bias window=64");
     attention_case(test, type, 128, &MANY_LONG, "qkv causal bias dropout");
 
+    /* Only a GPU has a kernel that also rotates. */
+    for (int32_t size = 64; size <= 128 && test->subject->kind == DEVICE_CUDA; size *= 2) {
+        attention_case(test, type, size, &EDGES, "qkv rotary");
+        attention_case(test, type, size, &MIXED, "qkv dropout window=64 rotary");
+    }
+
     /* The fp64 reference is too slow for these. In the last, Hopper's shares of dbias do not fit in
      * the workspace. */
     if (test->subject->kind == DEVICE_CUDA && type == DTYPE_BF16) {
@@ -341,7 +356,7 @@ void try_cudnn_attention(OpTest *test, bool deterministic) {
         attention_case(test, DTYPE_F16, 32, &MORE, "packed kv");
         return;
     }
-    attention_case(test, DTYPE_F16, 64, &MIXED, "packed qkv dropout");
+    attention_case(test, DTYPE_F16, 64, &MIXED, "packed qkv dropout rotary");
     attention_case(test, DTYPE_BF16, 32, &MORE, "packed kv");
 
     /* cuDNN must leave these cases to our own kernels. */

@@ -56,6 +56,8 @@ template <typename P> DEVICE_FN void dk_dv_tile(Group<P> &group, const Params &o
     const int first = group.first + group.warp_row, rows = pair.keys - first;
     const int64_t index = kv_index(op.forward, pair, first);
     dk.scale(op.qk_factor);
+    if (op.rotary.x)
+        dk.rotate(op.rotary, pair.k_row + first, rows);
     dk.store(op.dk, index, op.forward.kv_stride, rows, keys.of[K], group.warp_row);
     dv.scale(op.v_factor);
     dv.store(op.dv, index, op.forward.kv_stride, rows, keys.of[V], group.warp_row);

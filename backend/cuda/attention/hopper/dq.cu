@@ -143,6 +143,8 @@ template <typename P> DEVICE_FN void dq_tile(Group<P> &group, const Params &op) 
     const Pair &pair = group.item->pair;
     const int first = group.first + group.warp_row;
     dq.scale(op.qk_factor);
+    if (op.rotary.x)
+        dq.rotate(op.rotary, pair.q_row + first, pair.queries - first);
     dq.store(op.dq, q_index(op.forward, pair, first), op.forward.q_stride, pair.queries - first,
              queries.of[Q], group.warp_row);
 }

@@ -49,6 +49,28 @@ template <typename S> struct Accumulator {
         scale_row(1, factor);
     }
 
+    /* Applies the op to the warp's rows, of which `rows` exist, from its row `first` on. A lane
+     * holds both elements of each of its pairs. */
+    __device__ __forceinline__ void rotate(const Rotary &op, int first, int rows) {
+        constexpr int EIGHTS = SIDE / 8, HALF = S::PANELS * EIGHTS / 2;
+        float positions[2];
+        EACH(half, 2) {
+            const int row = row_of(0, 2 * half),
+                      position = row < rows ? op.positions[first + row] : 0;
+            positions[half] = op.inverse ? -position : position;
+        }
+        EACH(n, HALF) EACH(e, 4) {
+            float sine, cosine;
+            quick_sincos(__fmul_rn(positions[e / 2], __ldg(&op.frequencies[column_of(n, e)])),
+                         &sine, &cosine);
+            float &low = panels[n / EIGHTS][0][n % EIGHTS][e];
+            float &high = panels[(n + HALF) / EIGHTS][0][(n + HALF) % EIGHTS][e];
+            const float turned_low = low * cosine - high * sine;
+            high = high * cosine + low * sine;
+            low = turned_low;
+        }
+    }
+
     /* Writes the first `rows` rows to array[index]. They pass through the warp's own rows of a tile
      * that is no longer needed, so that each store fills whole cache lines. */
     __device__ __forceinline__ void store(void *array, int64_t index, int64_t stride, int rows,
