@@ -115,6 +115,7 @@ typedef struct {
     /* Optional. Each does several ops in one kernel, or returns false with nothing queued. */
     bool (*matmul_activation)(Device *, const Matmul *, const Activation *);
     bool (*matmul_activation_backward)(Device *, const Matmul *, const ActivationBackward *);
+    bool (*matmul_residual)(Device *, const Matmul *, Dropout); /* drops the product, then adds */
     bool (*matmul_rotary)(Device *, const Matmul *, const Rotary *);
     bool (*attention_backward_rotary)(Device *, const AttentionBackward *, const Rotary *);
     bool (*weight_gradients)(Device *, const WeightGradients *);
@@ -171,6 +172,10 @@ void op_matmul_activation(Device *device, const Matmul *matmul, const Activation
  * be `waiting`, which is optional: they are made first if c has to be stored. */
 void op_matmul_activation_backward(Device *device, const Matmul *matmul,
                                    const ActivationBackward *activation, WeightGradients *waiting);
+
+/* A matmul whose c is the x of `next`. Returns what is left to do of that op: all of it, or without
+ * its x if the matmul has made the sum too. */
+AddNorm op_matmul_before_sum(Device *device, const Matmul *matmul, AddNorm next);
 
 /* A matmul whose c is the rotation's x, and then the rotation. */
 void op_matmul_rotary(Device *device, const Matmul *matmul, const Rotary *rotary);

@@ -53,6 +53,21 @@ void op_matmul_activation_backward(Device *device, const Matmul *matmul,
     op_activation_backward(device, activation);
 }
 
+AddNorm op_matmul_before_sum(Device *device, const Matmul *matmul, AddNorm next) {
+    ASSERT(matmul->c == next.x && !matmul->add);
+    const Backend *backend = device->backend;
+    Matmul adding = *matmul;
+    adding.c = next.sum;
+    adding.add = true;
+    adding.residual = next.residual;
+    if (backend->matmul_residual && next.sum_type == DTYPE_F32 && next.residual && !next.bias &&
+        backend->matmul_residual(device, &adding, next.dropout))
+        next.x = next.residual = NULL;
+    else
+        op_matmul(device, matmul);
+    return next;
+}
+
 void op_matmul_rotary(Device *device, const Matmul *matmul, const Rotary *rotary) {
     ASSERT(matmul->c == rotary->x);
     const Backend *backend = device->backend;

@@ -189,6 +189,15 @@ void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *r
     pass->arena->top = mark;
 }
 
+AddNorm linear_forward_before_sum(const Pass *pass, const LinearCall *call, AddNorm next) {
+    ASSERT(!call->activates);
+    const int64_t mark = pass->arena->top;
+    const Matmul op = start_forward(pass, call, (void *)next.x);
+    next = op_matmul_before_sum(pass->device, &op, next);
+    pass->arena->top = mark;
+    return next;
+}
+
 void linear_forward_rotated(const Pass *pass, const LinearCall *call, Rotary rotary) {
     ASSERT(!call->activates);
     const int64_t mark = pass->arena->top;

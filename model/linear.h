@@ -60,6 +60,10 @@ void linear_save_only(const Pass *pass, const LinearCall *call);
 /* y = residual + the layer's result, for a layer with no activation. Both are fp32. */
 void linear_forward_onto(const Pass *pass, const LinearCall *call, const void *residual, void *y);
 
+/* The x of `next` is the layer's y. Returns what is left to do of that op, as op_matmul_before_sum
+ * does. */
+AddNorm linear_forward_before_sum(const Pass *pass, const LinearCall *call, AddNorm next);
+
 /* The rotation's x is the layer's y. Backward does not undo the rotation. */
 void linear_forward_rotated(const Pass *pass, const LinearCall *call, Rotary rotary);
 

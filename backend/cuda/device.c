@@ -217,6 +217,11 @@ static bool matmul_activation_backward(Device *device, const Matmul *op,
                                 matmul_small_activation_backward(device, op, back));
 }
 
+static bool matmul_residual(Device *device, const Matmul *op, Dropout dropout) {
+    cuda_of(device)->compute_calls++;
+    return count_if(device, cuda_matmul_residual(device, op, dropout));
+}
+
 static bool matmul_rotary(Device *device, const Matmul *op, const Rotary *rotary) {
     cuda_of(device)->compute_calls++;
     return count_if(device, cuda_matmul_rotary(device, op, rotary));
@@ -255,6 +260,7 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .replay = replay,
                                 .matmul_activation = matmul_activation,
                                 .matmul_activation_backward = matmul_activation_backward,
+                                .matmul_residual = matmul_residual,
                                 .matmul_rotary = matmul_rotary,
                                 .attention_backward_rotary = attention_backward_rotary,
                                 .weight_gradients = weight_gradients,

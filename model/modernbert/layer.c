@@ -109,10 +109,10 @@ static void forward(const Unit *unit, const Pass *pass) {
     pick_forward(pass, &s.attended);
     AddNorm norm = norm_op(pass, &layer->mlp_norm, &s.middle, s.mlp_input);
     if (s.projection_dropout.rate > 0) {
-        linear_forward(pass, &s.projection, s.middle.x);
         norm.x = s.middle.x;
         norm.dropout = s.projection_dropout;
         norm.residual = input.picked;
+        norm = linear_forward_before_sum(pass, &s.projection, norm);
     } else {
         linear_forward_onto(pass, &s.projection, input.picked, s.middle.x);
     }

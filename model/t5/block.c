@@ -136,11 +136,10 @@ static AddNorm end_branch(const Pass *pass, const LinearCall *out, const Fork *b
         linear_forward_onto(pass, out, before->stream.x, fork->stream.x);
         return op;
     }
-    linear_forward(pass, out, fork->stream.x);
     op.x = fork->stream.x;
     op.dropout = fork->dropout;
     op.residual = before->stream.x;
-    return op;
+    return linear_forward_before_sum(pass, out, op);
 }
 
 /* What both attentions have in common in a step of generation. */
@@ -214,15 +213,17 @@ static void forward(const Unit *unit, const Pass *pass) {
         linear_forward_onto(pass, &s.down, s.feed.stream.x, pass->output);
         return;
     }
-    linear_forward(pass, &s.down, pass->output);
-    op_add_norm(pass->device, &(AddNorm){.type = pass->model->type,
-                                         .sum_type = DTYPE_F32,
-                                         .rows = rows,
-                                         .width = block->down.out,
-                                         .x = pass->output,
-                                         .dropout = s.output_dropout,
-                                         .residual = s.feed.stream.x,
-                                         .sum = pass->output});
+    const AddNorm sum = {.type = pass->model->type,
+                         .sum_type = DTYPE_F32,
+                         .rows = rows,
+                         .width = block->down.out,
+                         .x = pass->output,
+                         .dropout = s.output_dropout,
+                         .residual = s.feed.stream.x,
+                         .sum = pass->output};
+    const AddNorm rest = linear_forward_before_sum(pass, &s.down, sum);
+    if (rest.x)
+        op_add_norm(pass->device, &rest);
 }
 
 /* Adds the gradient of the normed stream to `dhidden`, and returns that of the result of the branch

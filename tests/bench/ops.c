@@ -250,6 +250,39 @@ static double add_norm(Bench *b, const Case *c) {
     return 0;
 }
 
+/* A branch's last matmul and its addition to an fp32 stream. */
+static double product_and_sum(Bench *b, const Case *c) {
+    const int64_t rows = b->batch->rows, count = rows * c->out;
+    Matmul op = {b->type,
+                 DTYPE_F32,
+                 rows,
+                 c->out,
+                 c->in,
+                 input(b, b->type, rows * c->in),
+                 input(b, b->type, c->in * c->out),
+                 output(b, DTYPE_F32, count),
+                 .b_transposed = !c->backward,
+                 .scale = 1};
+    AddNorm sum = {b->type,
+                   DTYPE_F32,
+                   rows,
+                   c->out,
+                   op.c,
+                   .residual = input(b, DTYPE_F32, count),
+                   .dropout = dropout(b),
+                   .sum = op.c};
+    if (c->drops) {
+        sum = op_matmul_before_sum(b->device, &op, sum);
+        if (sum.x)
+            op_add_norm(b->device, &sum);
+    } else {
+        op.add = true;
+        op.residual = sum.residual;
+        op_matmul(b->device, &op);
+    }
+    return 2.0 * (double)(count * c->in);
+}
+
 static double add_norm_backward(Bench *b, const Case *c) {
     const int64_t rows = b->batch->rows, count = rows * c->in;
     const AddNormBackward op = {
@@ -488,6 +521,11 @@ static const Case LAYER[] = {
     {"dw of up and down", weight_gradients, .in = HIDDEN, .out = INNER},
     {"dw of qkv and out 768", weight_gradients, .in = 768, .out = 2304, .fused = true},
     {"dw of up and down 768", weight_gradients, .in = 768, .out = 3072},
+    {"residual out", product_and_sum, .in = HIDDEN, .out = HIDDEN},
+    {"residual down 2624", product_and_sum, .in = 2624, .out = HIDDEN},
+    {"residual kv dx", product_and_sum, .in = 2L * HIDDEN, .out = HIDDEN, .backward = true},
+    {"residual out dropout", product_and_sum, .in = HIDDEN, .out = HIDDEN, .drops = true},
+    {"residual down dropout", product_and_sum, .in = INNER, .out = HIDDEN, .drops = true},
     {"add_norm", add_norm, .in = HIDDEN},
     {"add_norm backward", add_norm_backward, .in = HIDDEN},
     {"gather", gather, .in = WORDS},

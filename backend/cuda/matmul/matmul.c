@@ -265,7 +265,8 @@ static void fail_for_fp8(Device *device, const Matmul *op) {
 static void multiply(Device *device, Matmul op) {
     op = matmul_with_strides(op);
     op.low_rank.rank = 0;
-    if (matmul_skinny(device, &op) || matmul_small(device, &op) || try_library(device, &op))
+    if (matmul_skinny(device, &op) || cuda_matmul_residual(device, &op, (Dropout){0}) ||
+        matmul_small(device, &op) || try_library(device, &op))
         return;
 
     if (op.residual)

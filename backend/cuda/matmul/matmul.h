@@ -23,6 +23,7 @@ bool cuda_matmul_activation(Device *device, const Matmul *op, const Activation *
 bool cuda_matmul_activation_backward(Device *device, const Matmul *op,
                                      const ActivationBackward *back);
 bool cuda_matmul_rotary(Device *device, const Matmul *op, const Rotary *rotary);
+bool cuda_matmul_residual(Device *device, const Matmul *op, Dropout dropout);
 bool cuda_weight_gradients(Device *device, const WeightGradients *gradients);
 
 /* The first three again, for matmuls that take only a few microseconds. */

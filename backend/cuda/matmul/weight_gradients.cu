@@ -1,49 +1,29 @@
 /* Several layers' weight and bias gradients in one kernel, for Hopper.
  *
  * One weight alone seldom has as many large tiles as the GPU has SMs. Together they do, so no tile
- * need be made small and no sum split. A block's warps have three roles:
- *
- *     one thread loads dy and x with TMA, through a ring of stages;
- *     two or three warpgroups multiply with wgmma, and store the tile;
- *     three warps add up the columns of dy while it is in shared memory, for the bias. */
+ * need be made small and no sum split. The main loop is that of ring.cuh, with dy as a and x as b.
+ * Three spare warps add up the columns of dy while it is in shared memory, for the bias. */
 #include <algorithm>
 
 #include "backend/cuda/matmul/matmul.h"
-#include "backend/cuda/matmul/pairs.cuh"
-#include "backend/cuda/tiles.cuh"
+#include "backend/cuda/matmul/ring.cuh"
 
 namespace {
 
-enum { SUMMING_WARPS = GROUP_WARPS - 1, RING_BYTES = 192 * 1024, BAND = 8 };
+enum { SUMMING_WARPS = GROUP_WARPS - 1 };
 
-/* A tile is GROUPS x 64 rows of the weight, one warpgroup to each 64, by N columns. */
-template <int GROUPS_, int N_> struct TileShape {
-    static constexpr int GROUPS = GROUPS_, M = GROUPS * BOX_WIDTH, N = N_;
-    static constexpr int MULTIPLYING_WARPS = GROUPS * GROUP_WARPS;
-    static constexpr int THREADS = (MULTIPLYING_WARPS + 1 + SUMMING_WARPS) * WARP;
-
-    struct Stage {
-        Box dy[GROUPS], x[N / BOX_WIDTH];
-    };
-    static constexpr int STAGES = RING_BYTES / sizeof(Stage);
-    typedef RingCursor<STAGES> Cursor;
-
-    struct Shared {
-        Stage stages[STAGES];
-        /* A warp's rows pass through here, to be stored in whole lines. The padding spreads a
-         * column over the banks. */
-        uint16_t leaving[MULTIPLYING_WARPS][16][BOX_WIDTH + PACK];
-        Barrier full[STAGES], empty[STAGES];
-    };
+template <typename S> struct Shared {
+    StageRing<S, DOWN_COLUMNS, DOWN_COLUMNS> ring;
+    /* A warp's rows pass through here, to be stored in whole lines. The padding spreads a column
+     * over the banks. */
+    alignas(16) uint16_t leaving[S::MULTIPLYING_WARPS][16][BOX_WIDTH + PACK];
 };
 
-/* dweight[m, n] = scale * dy[k, m]' x[k, n] */
-struct Layer {
-    CUtensorMap dy, x;
+template <typename S> using Cursor = typename decltype(Shared<S>::ring)::Cursor;
+
+struct Layer : TiledMatmul {
     void *dweight, *dbias;
-    int m, n, k, stride;
-    float scale;
-    int pairs_down, tiles_across;
+    int stride;     /* of dweight */
     int first_pair; /* of the pairs of tiles of all layers */
 };
 
@@ -61,30 +41,14 @@ template <typename Visit> DEVICE_FN void each_tile(const Work &work, Visit visit
         while (index + 1 < work.layer_count && pair >= work.layers[index + 1].first_pair)
             index++;
         const Layer &layer = work.layers[index];
-        visit(layer,
-              tile_in_band<BAND>(pair - layer.first_pair, layer.pairs_down, layer.tiles_across));
+        visit(layer, tile_of(layer, pair - layer.first_pair));
     }
 }
 
-template <typename S> DEVICE_FN void load_tiles(typename S::Shared &shared, const Work &work) {
-    const int own_half = blockIdx.x % PAIR * (TILE_K / PAIR); /* of a stage's rows of x */
-    typename S::Cursor at = {};
-    each_tile(work, [&](const Layer &layer, TilePlace tile) {
-        for (int k = 0; k < layer.k; k += TILE_K, at.advance()) {
-            auto &stage = shared.stages[at.stage];
-            Barrier &full = shared.full[at.stage];
-            shared.empty[at.stage].await(at.lap - 1);
-            full.arrive_expecting(sizeof stage);
-            EACH(box, S::GROUPS) {
-                tma_load(stage.dy[box], layer.dy, k, tile.down * S::M + box * BOX_WIDTH, full);
-            }
-            EACH(box, S::N / BOX_WIDTH) {
-                tma_multicast<PAIR>(stage.x[box][own_half], layer.x, k + own_half,
-                                    tile.across * S::N + box * BOX_WIDTH, full);
-            }
-        }
-    });
-    await_twin(shared.empty, at);
+template <typename S> DEVICE_FN void load_tiles(Shared<S> &shared, const Work &work) {
+    Cursor<S> at = {};
+    each_tile(work, [&](const Layer &layer, TilePlace tile) { shared.ring.load(at, layer, tile); });
+    await_twin(shared.ring.empty, at);
 }
 
 /* Stores the warp's 16 rows of the tile, which start at (top, left) of the weight. */
@@ -107,23 +71,11 @@ DEVICE_FN void store_rows(const Layer &layer, int top, int left, const WideSums<
 }
 
 template <typename T, typename S>
-DEVICE_FN void multiply_tiles(typename S::Shared &shared, const Work &work, int warp) {
-    typename S::Cursor at = {};
+DEVICE_FN void multiply_tiles(Shared<S> &shared, const Work &work, int warp) {
+    Cursor<S> at = {};
     WideSums<S::N> sums = {};
     each_tile(work, [&](const Layer &layer, TilePlace tile) {
-        for (int k = 0; k < layer.k; k += TILE_K, at.advance()) {
-            const auto &stage = shared.stages[at.stage];
-            shared.full[at.stage].await(at.lap);
-            wgmma_begin();
-            EACH(part, TILE_K / 16) {
-                wide_wgmma<T, DOWN_COLUMNS, DOWN_COLUMNS>(
-                    sums, describe_boxes<DOWN_COLUMNS>(&stage.dy[warp / GROUP_WARPS], part),
-                    describe_boxes<DOWN_COLUMNS>(stage.x, part), k > 0 || part > 0);
-            }
-            wgmma_finish(sums);
-            if (lane_id() < PAIR)
-                shared.empty[at.stage].arrive_in(lane_id());
-        }
+        shared.ring.template multiply<T>(at, layer, warp, sums, [](int) {});
         store_rows<T, S::N>(layer, tile.down * S::M + 16 * warp, tile.across * S::N, sums,
                             shared.leaving[warp]);
     });
@@ -132,21 +84,21 @@ DEVICE_FN void multiply_tiles(typename S::Shared &shared, const Work &work, int 
 /* Every tile of a row of tiles sees the same columns of dy. All their warps take its packs in turn,
  * so that no block falls behind the others. */
 template <typename T, typename S>
-DEVICE_FN void sum_columns(typename S::Shared &shared, const Work &work, int warp) {
+DEVICE_FN void sum_columns(Shared<S> &shared, const Work &work, int warp) {
     constexpr int PACKS = S::M / PACK, IN_BOX = BOX_WIDTH / PACK;
     constexpr int MOST_OWN = (PACKS + SUMMING_WARPS - 1) / SUMMING_WARPS;
-    typename S::Cursor at = {};
+    Cursor<S> at = {};
     each_tile(work, [&](const Layer &layer, TilePlace tile) {
         const int first = layer.dbias ? warp * layer.tiles_across + tile.across : PACKS;
         const int step = SUMMING_WARPS * layer.tiles_across;
         Floats<PACK> sums[MOST_OWN] = {};
         for (int k = 0; k < layer.k; k += TILE_K, at.advance()) {
-            shared.full[at.stage].await(at.lap);
+            shared.ring.full[at.stage].await(at.lap);
             EACH(i, MOST_OWN) {
                 const int pack = first + i * step;
                 if (pack >= PACKS)
                     break;
-                const Box &box = shared.stages[at.stage].dy[pack / IN_BOX];
+                const Box &box = shared.ring.stages[at.stage].a[pack / IN_BOX];
                 const int swizzled = (pack ^ lane_id()) % IN_BOX * PACK;
                 EACH(half, TILE_K / WARP) {
                     const uint16_t *row = box[half * WARP + lane_id()];
@@ -155,7 +107,7 @@ DEVICE_FN void sum_columns(typename S::Shared &shared, const Work &work, int war
             }
             __syncwarp();
             if (lane_id() == 0)
-                shared.empty[at.stage].arrive();
+                shared.ring.empty[at.stage].arrive();
         }
         EACH(i, MOST_OWN) {
             const int pack = first + i * step, column = tile.down * S::M + pack * PACK;
@@ -175,59 +127,42 @@ template <typename T, typename S>
 __global__ void __launch_bounds__(S::THREADS, 1) __cluster_dims__(PAIR)
     weight_gradients_kernel(const __grid_constant__ Work work) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    auto &shared = dynamic_shared<typename S::Shared>();
-    if (threadIdx.x == 0)
-        EACH(stage, S::STAGES) {
-            shared.full[stage].init(1);
-            shared.empty[stage].init(PAIR * S::MULTIPLYING_WARPS + work.has_bias * SUMMING_WARPS);
-        }
-    publish_barriers();
+    auto &shared = dynamic_shared<Shared<S>>();
+    shared.ring.init(work.has_bias ? SUMMING_WARPS : 0);
     await_previous_kernel();
 
     const int warp = uniform_warp_id();
     if (warp < S::MULTIPLYING_WARPS)
-        multiply_tiles<T, S>(shared, work, warp);
+        multiply_tiles<T>(shared, work, warp);
     else if (warp > S::MULTIPLYING_WARPS && work.has_bias)
-        sum_columns<T, S>(shared, work, warp - S::MULTIPLYING_WARPS - 1);
+        sum_columns<T>(shared, work, warp - S::MULTIPLYING_WARPS - 1);
     else if (warp == S::MULTIPLYING_WARPS && elect_one())
-        load_tiles<S>(shared, work);
+        load_tiles(shared, work);
 #endif
 }
 
 template <typename S> int pairs_of(const Matmul &op) {
-    return ceil_div(op.m, PAIR * S::M) * ceil_div(op.n, S::N);
+    return S::pairs_down(op) * S::tiles_across(op);
 }
 
 template <typename T, typename S> void launch(Device *device, const WeightGradients &all) {
     Work work = {.layer_count = all.count};
     for (int i = 0; i < all.count; i++) {
         const Matmul &op = all.of[i].matmul;
-        work.layers[i] = {tensor_map(op.a, op.k, op.m, op.a_stride, TILE_K),
-                          tensor_map(op.b, op.k, op.n, op.b_stride, TILE_K / PAIR),
-                          op.c,
-                          all.of[i].dbias,
-                          (int)op.m,
-                          (int)op.n,
-                          (int)op.k,
-                          (int)op.c_stride,
-                          op.scale,
-                          (int)ceil_div(op.m, PAIR * S::M),
-                          (int)ceil_div(op.n, S::N),
-                          work.pairs};
+        work.layers[i] = {tiled_matmul<S>(op), op.c, all.of[i].dbias, (int)op.c_stride, work.pairs};
         work.pairs += pairs_of<S>(op);
         work.has_bias |= all.of[i].dbias != NULL;
     }
-    launch_pairs(device, weight_gradients_kernel<T, S>, work.pairs, S::THREADS,
-                 sizeof(typename S::Shared), work);
+    launch_pairs(device, weight_gradients_kernel<T, S>, work.pairs, S::THREADS, sizeof(Shared<S>),
+                 work);
 }
 
 /* ---- Choosing a shape of tile, by estimates in an SM's clock cycles ---- */
 
-enum { PRODUCTS_A_CYCLE = 2048, LAUNCH_CYCLES = 7000, GPU_BYTES_A_CYCLE = 1500 };
+enum { LAUNCH_CYCLES = 7000, GPU_BYTES_A_CYCLE = 1500 };
 
 /* The first pair of blocks has the most work, as the longest tiles come first. */
 template <typename S> double cycles_with(const GpuInfo &gpu, const WeightGradients &all) {
-    const double loading = 1 + 32.0 * (S::M + S::N) / (S::M * S::N); /* small tiles load more */
     const int64_t at_once = gpu.sm_count / PAIR;
     int64_t pairs = 0, depth = 0;
     for (int i = 0; i < all.count; i++) {
@@ -237,7 +172,7 @@ template <typename S> double cycles_with(const GpuInfo &gpu, const WeightGradien
         /* Storing a tile takes about as long as one more stage. */
         depth += (ceil_div(pairs, at_once) - waves_before) * (round_up(op.k, TILE_K) + TILE_K);
     }
-    return LAUNCH_CYCLES + loading * depth * S::M * S::N / PRODUCTS_A_CYCLE;
+    return LAUNCH_CYCLES + depth * S::cycles_for_each_k();
 }
 
 /* cuBLASLt keeps the SMs busy by splitting the sums, but each op is a launch of its own. */

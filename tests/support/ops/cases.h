@@ -7,6 +7,7 @@
 void try_matmul(OpTest *test);
 void try_fused_matmuls(OpTest *test); /* with an activation or a low-rank term */
 void try_matmul_rotary(OpTest *test);
+void try_matmul_residual(OpTest *test);
 void try_weight_gradients(OpTest *test);
 void try_column_sum(OpTest *test);
 void try_adapters(OpTest *test); /* LoRA's thin matmuls */

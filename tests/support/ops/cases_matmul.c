@@ -198,6 +198,36 @@ static void matmul_activation_case(OpTest *test, DType type, Sizes sizes, const 
     }
 }
 
+/* With coarse operands and a coarse residual, the sum is exact. */
+static void matmul_sum_case(OpTest *test, DType type, Sizes sizes, const char *options) {
+    const int64_t m = sizes.m, n = sizes.n, k = sizes.k;
+    OP_CASE(test, m * n * k / 10, "matmul and sum %s k=%" PRId64 " %s",
+            case_label((TypePair){type, DTYPE_F32}, (RowShape){.rows = m, .width = n}), k,
+            options) {
+        Matmul op = {type, DTYPE_F32, m, n, k, .b_transposed = has(options, "b'"), .scale = 0.5f};
+        op.a = INPUT(test, "a", type, 1, m * k, .step = 0.25f);
+        op.b = INPUT(test, "b", type, 1, n * k, .step = 0.25f);
+        AddNorm sum = {.type = type, .sum_type = DTYPE_F32, .rows = m, .width = n};
+        sum.dropout = op_test_dropout(test, has(options, "dropout"), m, 0);
+        sum.residual = INPUT(test, "residual", DTYPE_F32, m, n, .step = 0.125f);
+        sum.x = sum.sum = op.c = OUTPUT(test, "sum", DTYPE_F32, m, n, .exact = true);
+        sum = op_matmul_before_sum(test->device, &op, sum);
+        if (sum.x)
+            op_add_norm(test->device, &sum);
+    }
+}
+
+void try_matmul_residual(OpTest *test) {
+    static const Sizes SIZES[] = {{3, 256, 8},      {130, 248, 72},   {700, 512, 904},
+                                  {270, 2560, 448}, {2040, 1024, 64}, {4090, 1024, 128}};
+    for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
+        EACH(sizes, SIZES) {
+            matmul_sum_case(test, type, *sizes, "b' dropout");
+            matmul_case(test, (TypePair){type, DTYPE_F32}, *sizes, "b' add residual");
+            matmul_case(test, (TypePair){type, DTYPE_F32}, *sizes, "add scale");
+        }
+}
+
 void try_fused_matmuls(OpTest *test) {
     static const Sizes SIZES[] = {
         {130, 264, 8}, {19, 328, 72}, {700, 520, 264}, {270, 4360, 64}, {260, 2824, 456}};
