@@ -346,7 +346,7 @@ typedef struct {
 /* Attention in one step of generation: out = softmax(q k' + bias) v, where every query is at the
  * position of its last key. The queries of a group, which are neighbours, share their keys. A group
  * with no keys gets zeros. The op just before may not write the places of the keys, which are read
- * early; nor, with `newest`, the cache or the bias. */
+ * early. */
 typedef struct {
     DType type;
     int32_t groups, group_size, heads, head_size;
@@ -360,7 +360,8 @@ typedef struct {
     const void *newest;
     const float *bias; /* optional, and as in Attention */
     int32_t longest_k;
-    void *out; /* [groups * group_size, heads * head_size] */
+    void *out;             /* [groups * group_size, heads * head_size] */
+    bool cache_is_settled; /* the op just before writes neither the cache nor the bias */
 } CachedAttention;
 
 enum { GATHER_TABLES = 3 };

@@ -168,6 +168,7 @@ static void attend_to_self(const Pass *pass, const Block *block, const Attention
     op.k_end = decoding->search->batch.history_end;
     op.k_rows = decoding->search->history;
     op.newest = attention->k;
+    op.cache_is_settled = true;
     op_cached_attention(pass->device, &op);
 }
 
@@ -182,6 +183,7 @@ static void attend_to_source(const Pass *pass, const Saved *s) {
     CachedAttention op = cached_like(&s->cross_attention, s->kv, decoding->search->options.beams);
     op.k_begin = decoding->search->batch.source_begin;
     op.k_end = decoding->search->batch.source_end;
+    op.cache_is_settled = !decoding->is_first_step;
     op_cached_attention(pass->device, &op);
 }
 

@@ -1,18 +1,17 @@
-/* Attention in one step of generation. With so few queries it only streams the cache, and needs no
- * tensor cores.
+/* Attention in one step of generation, for any type and head. With so few queries it does little
+ * but stream the cache, so it needs no tensor cores.
  *
  * A block takes one head of one group. A team of lanes holds a row of the head, a pack to a lane.
  * The teams take the keys in turn, each with a softmax of its own, and merge those at the end. */
 #include <float.h>
 
 #include "backend/cuda/approximate.cuh"
-#include "backend/cuda/tiles.cuh"
+#include "backend/cuda/attention/cached.cuh"
 
 enum {
     MOST_THREADS = 128,
     BLOCKS_PER_SM = 6, /* of that size, for one query in 16 bits */
     MOST_WARPS = MOST_THREADS / WARP,
-    KEYS_AHEAD = 128,    /* that a block prefetches */
     KEYS_IN_FLIGHT = 4,  /* for each team */
     SLICE = WARP * PACK, /* the most columns that a team holds */
     SHARED_QUERIES = 4   /* of a larger group, that a block takes */
@@ -51,18 +50,6 @@ DEVICE_FN float team_sum(float x, int lanes) {
         if (step < lanes)
             x += __shfl_xor_sync(ALL_LANES, x, step);
     return x;
-}
-
-/* Starts to bring the keys and values at places `first` to `end` - 1 as far as L2. */
-template <typename T>
-DEVICE_FN void prefetch_keys(const CachedAttention &op, const T *head, int64_t width, int first,
-                             int end) {
-#pragma unroll 1
-    for (int place = first + threadIdx.x; place < end; place += blockDim.x) {
-        const T *key = head + 2 * width * (op.k_rows ? op.k_rows[place] : place);
-        asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(key),
-                     "l"(key + width));
-    }
 }
 
 /* One lane's columns of a key and its value. */
@@ -148,13 +135,12 @@ __launch_bounds__(MOST_THREADS, QUERIES == 1 && LANES && sizeof(T) == 2 ? BLOCKS
 
     /* All that the previous kernel cannot write is fetched while it still runs. */
     T *newest_row = has_newest ? row_at(end - 1) : NULL;
-    const float newest_bias = has_newest ? bias_at(end - 1) : 0;
-    prefetch_keys(op, cache, width, begin, min(cached_end, begin + KEYS_AHEAD));
-    if (!has_newest)
+    if (!op.cache_is_settled)
         await_previous_kernel();
+    const float newest_bias = has_newest ? bias_at(end - 1) : 0;
     if (begin < cached_end)
         load_keys(begin);
-    if (has_newest)
+    if (op.cache_is_settled)
         await_previous_kernel();
 
     const bool adds_newest = has_newest && threadIdx.x < WARP;
@@ -191,21 +177,25 @@ __launch_bounds__(MOST_THREADS, QUERIES == 1 && LANES && sizeof(T) == 2 ? BLOCKS
 
 #pragma unroll 1
     for (int first = begin; first < cached_end;) {
-        prefetch_keys(op, cache, width, first + KEYS_AHEAD,
-                      min(cached_end, first + KEYS_AHEAD + round));
+        float scores[KEYS_IN_FLIGHT][QUERIES];
+#pragma unroll
+        for (int j = 0; j < KEYS_IN_FLIGHT; j++)
+#pragma unroll
+            for (int i = 0; i < QUERIES; i++)
+                scores[j][i] = score_of(i, keys[j]);
 #pragma unroll
         for (int i = 0; i < QUERIES; i++) {
-            float scores[KEYS_IN_FLIGHT], peak = running[i].peak;
-#pragma unroll
-            for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
-                scores[j] = score_of(i, keys[j]);
-                peak = fmaxf(peak, scores[j]);
-            }
-            running[i].raise_peak(peak);
+            float peak = running[i].peak;
 #pragma unroll
             for (int j = 0; j < KEYS_IN_FLIGHT; j++)
-                running[i].add(scores[j], widen(keys[j].v));
+                peak = fmaxf(peak, scores[j][i]);
+            running[i].raise_peak(peak);
         }
+#pragma unroll
+        for (int j = 0; j < KEYS_IN_FLIGHT; j++)
+#pragma unroll
+            for (int i = 0; i < QUERIES; i++)
+                running[i].add(scores[j][i], widen(keys[j].v));
         first += round;
         if (first < cached_end)
             load_keys(first);
@@ -260,7 +250,7 @@ static void launch_packed(Device *device, const CachedAttention &op) {
 
 void cuda_cached_attention(Device *device, const CachedAttention *op) {
     const bool packed = op->q_stride % PACK == 0 && all_pack_aligned(op->q, op->cache, op->newest);
-    if (op->groups == 0)
+    if (op->groups == 0 || cached_attention_by_mma(device, *op))
         return;
     if (packed && op->head_size == 64)
         WITH_TYPE(op->type, T, launch_packed<T, 64 / PACK>(device, *op));

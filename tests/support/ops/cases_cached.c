@@ -44,6 +44,7 @@ static void cached_case(OpTest *test, DType type, HeadShape shape, int32_t group
             op.newest = INPUT(test, "newest", type, GROUPS, 2 * width, .stride = op.q_stride);
         if (has(options, "bias"))
             op.bias = INPUT(test, "bias", DTYPE_F32, 2 * longest - 1, shape.heads);
+        op.cache_is_settled = has(options, "settled");
         op.out = OUTPUT(test, "out", type, queries, width);
         op_cached_attention(test->device, &op);
     }
@@ -53,9 +54,12 @@ void try_cached_attention(OpTest *test) {
     static const HeadShape SHAPES[] = {{3, 64, LONGEST}, {200, 64, 37}, {2, 128, 70}, {4, 32, 9},
                                        {3, 8, 140},      {2, 5, 33},    {1, 84, 20},  {1, 600, 12}};
     EACH_TYPE(type) EACH(shape, SHAPES) {
-        cached_case(test, type, *shape, 1, "indirect newest bias");
+        cached_case(test, type, *shape, 1, "indirect newest bias settled");
         cached_case(test, type, *shape, 1, "newest skewed");
         cached_case(test, type, *shape, 4, "");
+        cached_case(test, type, *shape, 1, "settled");
+        if (shape->heads < 100)
+            cached_case(test, type, *shape, 11, "settled");
         cached_case(test, type, *shape, 7, "indirect bias");
     }
 }
