@@ -30,6 +30,8 @@
 #define T5 "--config_name t5 --max_target_length 4 "
 #define SEQ2SEQ T5 "--task seq2seq --train_file pairs.jsonl --validation_file pairs.jsonl"
 #define GENERATING SEQ2SEQ LARGE_EVAL " --learning_rate 0"
+/* These are long enough to repeat tokens. */
+#define LONG_OUTPUTS GENERATING " --max_new_tokens 15 --min_new_tokens 15"
 
 typedef struct {
     const char *name;
@@ -122,10 +124,10 @@ static const Probe PROBES[] = {
     {"length_penalty", "-9", SEQ2SEQ " --num_beams 20 --length_penalty 9"},
     {"generation_config", "generation.json", SEQ2SEQ},
     {"max_new_tokens", "99", GENERATING},
-    {"min_length", "99", GENERATING " --num_beams 8 --length_penalty -9 --json"},
-    {"min_new_tokens", "99", GENERATING " --num_beams 8 --length_penalty -9 --json"},
-    {"no_repeat_ngram_size", "1", GENERATING " --generation_max_length 16"},
-    {"repetition_penalty", "9", GENERATING " --generation_max_length 16"},
+    {"min_length", "99", GENERATING " --num_beams 8 --length_penalty -9"},
+    {"min_new_tokens", "99", GENERATING " --num_beams 8 --length_penalty -9"},
+    {"no_repeat_ngram_size", "1", LONG_OUTPUTS},
+    {"repetition_penalty", "9", LONG_OUTPUTS},
     {"early_stopping_patience", "1", BEST},
     {"early_stopping_threshold", "9", "--eval_steps 1 --max_steps 5 --early_stopping_patience 2"},
     {"early_stopping", NULL,
