@@ -404,13 +404,8 @@ void linear_pair_backward(const Pass *pass, const LinearCall *first, const Linea
         WeightGradients both = {0};
         upper.group = gradients.group = &both;
         upper.defers = true;
-        ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
-        Matmul dx = start_backward(pass, second, upper);
-        if (second->x == first->activation.x) {
-            /* A ReLU's result is zero where dropout hit it, so the mask need not be made again. */
-            dx.scale *= dropout_gain(activation.forward.dropout);
-            activation.forward.dropout.rate = 0;
-        }
+        const ActivationBackward activation = activation_backward_op(pass, first, upper.dx);
+        const Matmul dx = start_backward(pass, second, upper);
         op_matmul_activation_backward(pass->device, &dx, &activation, &both);
         gradients.dy = activation.dx;
         gradients.dy_copies = activation.dx_copies;
