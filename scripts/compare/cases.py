@@ -180,7 +180,7 @@ def memory_cases() -> Iterator[Case]:
 
 def optimizer_cases() -> Iterator[Case]:
     """Every optimizer on the device, on the host and split between them."""
-    places = {"plain": SPAN_IDS, "host_optimizer": TARGET_IDS, "ratio": BERT["mlm"]}
+    places = {"plain": SPAN_IDS, "host_optimizer": TARGET_IDS, "ratio": T5["span_corruption"]}
     for row, (optimizer, optimizer_flags) in enumerate(OPTIMIZERS.items()):
         for column, (memory, flags) in enumerate(places.items()):
             precision = list(PRECISIONS)[(row + column) % 3]
@@ -194,7 +194,7 @@ def rank_cases() -> Iterator[Case]:
         f"{SPAN_IDS} {MEMORY['accumulation']}",
         f"{TARGET_IDS} {OPTIMIZERS['adafactor']} --bf16",
         f"{BERT['qa']} {MEMORY['host_accumulation']} {PRECISIONS['fp16']}",
-        f"{BERT['mlm']} {OPTIMIZERS['lamb']} {MEMORY['recompute']} --bf16",
+        f"{T5['span_corruption']} {OPTIMIZERS['lamb']} {MEMORY['recompute']} --bf16",
     ]
     for stage, flags in enumerate(stages):
         case = training_case(f"ranks-zero{stage}", f"{flags} --zero_optimization.stage {stage}")
