@@ -1,4 +1,4 @@
-/* The LoRA adapters of one linear layer, for model/linear.c:
+/* The LoRA adapters of one linear layer, for model/linear/:
  *
  *     y = x W' + scale * (dropout(x) A') B'
  *
