@@ -28,11 +28,21 @@ class Kernel(NamedTuple):
 
 
 def short_name(symbol: str) -> str:
-    """A C++ symbol's function, without its types. cuBLASLt's matmuls all get one name."""
+    """A C++ symbol's function, with its epilogue or its pass of attention but no other types.
+
+    cuBLASLt's matmuls all get one name."""
     if re.search("nvjet|gemm|xmma", symbol):
         return "cuBLASLt"
-    match = re.match(r"_Z\D*?(\d+)", symbol)
-    return symbol[match.end() : match.end() + int(match[1])] if match else symbol
+    names, at = [], 0
+    while length := re.compile(r"\d+").search(symbol, at):
+        at = length.end() + int(length[0])
+        names.append(symbol[length.end() : at])
+        if not names[-1].startswith("_GLOBAL__N"):  # That is a namespace without a name.
+            break
+    if not symbol.startswith("_Z") or not names:
+        return symbol
+    variant = re.search(r"([A-Za-z]+)(?:Epilogue|Shared)", symbol[at:])
+    return f"{names[-1]} {variant[1]}" if variant else names[-1]
 
 
 def trace(command: list[str], lines: Path, library: Path) -> None:
@@ -64,9 +74,9 @@ def report(kernels: list[Kernel], marker: str) -> None:
         charged["(idle)"] += max(kernel.start - free_at, 0)
     steps = len(marks) - 1
     calls["in all"], charged["in all"] = calls.total(), charged.total()
-    print(f"{'for each of ' + str(steps) + ' steps':32} {'calls':>8} {'us':>9}", file=sys.stderr)
+    print(f"{'for each of ' + str(steps) + ' steps':40} {'calls':>8} {'us':>9}", file=sys.stderr)
     for name, nanoseconds in charged.most_common():
-        line = f"{name[:32]:32} {calls[name] / steps:8.1f} {nanoseconds / steps / 1e3:9.1f}"
+        line = f"{name[:40]:40} {calls[name] / steps:8.1f} {nanoseconds / steps / 1e3:9.1f}"
         print(line, file=sys.stderr)
 
 
