@@ -217,27 +217,6 @@ static bool matmul_activation_backward(Device *device, const Matmul *op,
                                 matmul_small_activation_backward(device, op, back));
 }
 
-static bool matmul_residual(Device *device, const Matmul *op, Dropout dropout) {
-    cuda_of(device)->compute_calls++;
-    return count_if(device, cuda_matmul_residual(device, op, dropout));
-}
-
-static bool matmul_rotary(Device *device, const Matmul *op, const Rotary *rotary) {
-    cuda_of(device)->compute_calls++;
-    return count_if(device, cuda_matmul_rotary(device, op, rotary));
-}
-
-static bool attention_backward_rotary(Device *device, const AttentionBackward *op,
-                                      const Rotary *rotary) {
-    cuda_of(device)->compute_calls++;
-    return count_if(device, cuda_attention_backward_rotary(device, op, rotary));
-}
-
-static bool weight_gradients(Device *device, const WeightGradients *gradients) {
-    cuda_of(device)->compute_calls++;
-    return count_if(device, cuda_weight_gradients(device, gradients));
-}
-
 static const Backend BACKEND = {.close = close_gpu,
                                 .allocate = allocate,
                                 .release = release,
@@ -260,10 +239,10 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .replay = replay,
                                 .matmul_activation = matmul_activation,
                                 .matmul_activation_backward = matmul_activation_backward,
-                                .matmul_residual = matmul_residual,
-                                .matmul_rotary = matmul_rotary,
-                                .attention_backward_rotary = attention_backward_rotary,
-                                .weight_gradients = weight_gradients,
+                                .matmul_residual = cuda_matmul_residual,
+                                .matmul_rotary = cuda_matmul_rotary,
+                                .attention_backward_rotary = cuda_attention_backward_rotary,
+                                .weight_gradients = cuda_weight_gradients,
 #define OP(name, Args) .name = queue_##name,
                                 FOR_EACH_OP(OP)
 #undef OP
