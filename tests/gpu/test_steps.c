@@ -4,6 +4,8 @@
  * fp32 stands for the truth, and its run in 16 or 8 bits shows how far rounding alone leads from
  * that. The GPU's run must stay about as close to the truth, in its losses and gradient norms and
  * in what it adds to each tensor. Every error is printed beside its limit. */
+#include <stdlib.h>
+
 #include "tests/support/gpu.h"
 #include "tests/support/runs/distance.h"
 #include "tests/support/runs/runs.h"
@@ -42,12 +44,16 @@ static bool gpu_is_within(const char *label, Distance limit) {
     return within;
 }
 
-static Distance rounding_limit(const char *model, const char *precision) {
-    train(model, test_format("%s --device cpu", precision), "cpu");
-    const Distance rounding = distance_between_updates("cpu", "truth", "start");
+static Distance limit_from(const char *yardstick) {
+    const Distance rounding = distance_between_updates(yardstick, "truth", "start");
     return (Distance){.step = ROUNDING_FACTOR.step * rounding.step,
                       .tensor = ROUNDING_FACTOR.tensor * rounding.tensor,
                       .model = ROUNDING_FACTOR.model * rounding.model};
+}
+
+static Distance rounding_limit(const char *model, const char *precision) {
+    train(model, test_format("%s --device cpu", precision), "cpu");
+    return limit_from("cpu");
 }
 
 static bool rounds_like_the_cpu(const char *label, const char *model, const char *precision) {
@@ -180,6 +186,55 @@ TEST(t5_trains_in_fp8_as_on_the_cpu) {
 TEST(modernbert_trains_in_fp8_as_on_the_cpu) {
     check_fp8("modernbert, fp8",
               test_format("%s --validation_file spans-20-0.jsonl", tiny_modernbert(64, 20)));
+}
+
+enum { WIDE_BATCH = 4096 / TINY_LENGTH };
+#define WIDE_STEPS "--learning_rate 2e-5"
+
+/* Only a wide model and a large batch reach Hopper's fused matmuls. The CPU would take too long, so
+ * the truth is the GPU's run in fp32, and the yardstick is its run with the kernels of an A100. */
+static void check_wide(const char *label, const char *tiny, const char *sizes) {
+    Device *gpu = open_gpu();
+    if (!gpu->gpu.has_wgmma)
+        test_skip("this GPU has no fused matmuls");
+    device_close(gpu);
+    const char *config = test_write(
+        "wide/config.json", test_format("{\"vocab_size\": %d, %s}", TINY_VOCABULARY, sizes));
+    const char *model = test_format(
+        "%s --config_name %s --per_device_train_batch_size %d --dropout 0.1 --device cuda", tiny,
+        config, WIDE_BATCH);
+    train(model, "--learning_rate 0 --max_steps 1", "start");
+    train(model, WIDE_STEPS, "truth");
+    train(model, WIDE_STEPS " --bf16", "gpu");
+    train(model,
+          WIDE_STEPS
+          " --bf16 --gradient_checkpointing --zero_optimization.offload_optimizer.device cpu",
+          "lean");
+    CHECK(same_files("gpu/model.safetensors", "lean/model.safetensors"));
+
+    CHECK(setenv("BALLAST_GPU_PROFILE", "A100", 1) == 0);
+    train(model, WIDE_STEPS " --bf16", "unfused");
+    CHECK(gpu_is_within(label, limit_from("unfused")));
+}
+
+#define WIDE_ENCODER                                                                 \
+    "\"hidden_size\": 1024, \"num_attention_heads\": 16, \"num_hidden_layers\": 1, " \
+    "\"intermediate_size\": 2048, \"max_position_embeddings\": 64"
+
+TEST(wide_bert_trains_as_without_fusion) {
+    check_wide("wide bert", tiny_bert(1, WIDE_BATCH, true),
+               "\"model_type\": \"bert\", " WIDE_ENCODER);
+}
+
+TEST(wide_modernbert_trains_as_without_fusion) {
+    check_wide("wide modernbert", tiny_bert(1, WIDE_BATCH, true),
+               "\"model_type\": \"modernbert\", " WIDE_ENCODER);
+}
+
+TEST(wide_t5_trains_as_without_fusion) {
+    check_wide("wide t5", tiny_t5(1, WIDE_BATCH, true),
+               "\"model_type\": \"t5\", \"d_model\": 1024, \"num_heads\": 16, \"d_kv\": 64, "
+               "\"num_layers\": 1, \"d_ff\": 2048, \"decoder_start_token_id\": 0");
 }
 
 TEST(the_precision_follows_the_gpu) {
