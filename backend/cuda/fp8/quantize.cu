@@ -49,7 +49,7 @@ static __global__ void __launch_bounds__(TILE_THREADS, 3)
 }
 
 /* It only moves bytes, so their type does not matter. */
-static __global__ void __launch_bounds__(TILE_THREADS, 6)
+static __global__ void __launch_bounds__(TILE_THREADS)
     transpose_kernel(Fp8Copies copies, int rows, int width) {
     constexpr int N = FP8_MULTIPLE, ROWS = TILE * TILE / N / TILE_THREADS;
     await_previous_kernel();
