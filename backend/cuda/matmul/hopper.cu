@@ -150,9 +150,12 @@ DEVICE_FN void finish_tiles(Shared &shared, const Work &work, const Epilogue &ep
     });
 }
 
+#endif
+
 template <typename T, Inner B_INNER, typename Epilogue>
-static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(PAIR)
+static __global__ void IN_PAIRS(THREADS)
     matmul_kernel(const __grid_constant__ Work work, const __grid_constant__ Epilogue epilogue) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
     Shared &shared = dynamic_shared<Shared>();
     if (threadIdx.x == 0) {
         EACH(stage, STAGES) {
@@ -177,15 +180,8 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(PAIR)
         else if (threadIdx.x == LOADING_WARP * WARP)
             load_tiles<B_INNER>(shared, work);
     }
-}
-
-#else
-
-template <typename T, Inner B_INNER, typename Epilogue>
-static __global__ void matmul_kernel(const __grid_constant__ Work work,
-                                     const __grid_constant__ Epilogue epilogue) {}
-
 #endif
+}
 
 /* Two 8-bit elements are loaded as one of 16 bits. */
 static Term term_of(Matmul op) {

@@ -6,6 +6,13 @@
 
 enum { PAIR = 2, TILE_K = BOX_WIDTH };
 
+/* The attributes of such a kernel. For other GPUs it is compiled with an empty body. */
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define IN_PAIRS(threads) __launch_bounds__(threads, 1) __cluster_dims__(PAIR)
+#else
+#define IN_PAIRS(threads)
+#endif
+
 /* A place in a ring of stages. */
 template <int STAGES> struct RingCursor {
     int stage, lap;

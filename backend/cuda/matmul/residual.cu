@@ -89,13 +89,14 @@ DEVICE_FN void store_rows(const Work &work, int top, int left, uint32_t word,
             x[r] = load_pack<float, QUAD>(room[down + r * ROW_STEP], across) * op.scale;
         }
         __syncwarp();
-        EACH(i, QUAD * DROPS) {
-            const uint32_t column = dropout_column(left + across + strip * STRIP + i);
-            EACH(r, LANE_ROWS) {
-                const bool kept = dropout_keeps(words[r], column, work.threshold);
-                x[r].at[i] = kept ? __fmul_rn(x[r].at[i], work.gain) : 0;
+        if (DROPS)
+            EACH(i, QUAD) {
+                const uint32_t column = dropout_column(left + across + strip * STRIP + i);
+                EACH(r, LANE_ROWS) {
+                    const bool kept = dropout_keeps(words[r], column, work.threshold);
+                    x[r].at[i] = kept ? __fmul_rn(x[r].at[i], work.gain) : 0;
+                }
             }
-        }
         EACH(r, LANE_ROWS) {
             store_if<float>(top + down + r * ROW_STEP < op.m, work.c + starts[r], strip * STRIP,
                             residuals[strip][r] + x[r]);
@@ -119,8 +120,7 @@ DEVICE_FN void multiply_tiles(Shared<S, B_INNER> &shared, const Work &work, int 
 #endif
 
 template <typename T, typename S, Inner B_INNER, bool DROPS>
-__global__ void __launch_bounds__(S::THREADS, 1) __cluster_dims__(PAIR)
-    residual_matmul_kernel(const __grid_constant__ Work work) {
+__global__ void IN_PAIRS(S::THREADS) residual_matmul_kernel(const __grid_constant__ Work work) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     auto &shared = dynamic_shared<Shared<S, B_INNER>>();
     shared.ring.init(0);
@@ -195,6 +195,9 @@ bool cuda_matmul_residual(Device *device, const Matmul *args, Dropout dropout) {
         Wide::cycles_for_each_k() * op.m * op.n / (Wide::M * Wide::N * gpu.sm_count);
     if (fmin(wide, narrow) > 1.25 * busy && gpu.sm_count > PAIR)
         return false;
-    wide <= narrow ? launch<Wide>(device, op, dropout) : launch<Narrow>(device, op, dropout);
+    if (wide <= narrow)
+        launch<Wide>(device, op, dropout);
+    else
+        launch<Narrow>(device, op, dropout);
     return true;
 }

@@ -124,8 +124,7 @@ DEVICE_FN void sum_columns(Shared<S> &shared, const Work &work, int warp) {
 #endif
 
 template <typename T, typename S>
-__global__ void __launch_bounds__(S::THREADS, 1) __cluster_dims__(PAIR)
-    weight_gradients_kernel(const __grid_constant__ Work work) {
+__global__ void IN_PAIRS(S::THREADS) weight_gradients_kernel(const __grid_constant__ Work work) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     auto &shared = dynamic_shared<Shared<S>>();
     shared.ring.init(work.has_bias ? SUMMING_WARPS : 0);
