@@ -218,8 +218,9 @@ static void matmul_sum_case(OpTest *test, DType type, Sizes sizes, const char *o
 }
 
 void try_matmul_residual(OpTest *test) {
-    static const Sizes SIZES[] = {{3, 256, 8},      {130, 248, 72},   {700, 512, 904},
-                                  {270, 2560, 448}, {2040, 1024, 64}, {4090, 1024, 128}};
+    static const Sizes SIZES[] = {{3, 256, 8},      {11, 256, 456},   {130, 248, 72},
+                                  {700, 512, 904},  {270, 2560, 448}, {2040, 1024, 64},
+                                  {4090, 1024, 128}};
     for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
         EACH(sizes, SIZES) {
             matmul_sum_case(test, type, *sizes, "b' dropout");
@@ -268,6 +269,7 @@ static WeightGradient weight_gradient(OpTest *test, DType type, Sizes sizes, boo
 void try_weight_gradients(OpTest *test) {
     static const Sizes GROUPS[][MOST_WEIGHT_GRADIENTS] = {
         {{8, 8, 1}},
+        {{136, 72, 70}, {72, 264, 330}},
         {{248, 120, 70}, {72, 376, 300}},
         {{256, 256, 64}, {504, 248, 129}, {248, 512, 330}, {256, 2552, 5}},
         {{384, 192, 426}, {760, 376, 33}, {376, 568, 426}},
