@@ -18,7 +18,7 @@ static const char *objection_to_cudnn(const Model *model, DeviceKind kind, const
 bool attention_use_cudnn(const Config *config, const Model *model, DeviceKind kind,
                          const GpuInfo *gpu, Device *device) {
     /* `auto` takes our kernels, which were faster wherever both were timed: see
-     * docs/performance.md. */
+     * docs/kernels.md. */
     if (config->attention != ATTENTION_CUDNN)
         return false;
     const char *objection = objection_to_cudnn(model, kind, gpu);
