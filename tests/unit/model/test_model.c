@@ -313,17 +313,21 @@ TEST(fp8_changes_each_gradient_by_its_rounding_and_evaluation_not_at_all) {
 
 static void scale_weights(ModelFixture *fixture, const char *patterns, float factor) {
     const Model *model = fixture->model;
+    int scaled = 0;
     for (int s = 0; s < model->span_count; s++)
         for (int t = 0; t < model->spans[s].tensor_count; t++) {
             const Tensor *tensor = &model->spans[s].tensors[t];
-            const bool matches = name_matches(patterns, tensor->name);
-            for (int64_t i = 0; matches && i < tensor->rows * tensor->columns; i++) {
+            if (!name_matches(patterns, tensor->name))
+                continue;
+            for (int64_t i = 0; i < tensor->rows * tensor->columns; i++) {
                 void *weight = dtype_at(model->type, fixture->weights[s], tensor->offset + i);
                 float value;
                 dtype_to_floats(model->type, weight, &value, 1);
                 dtype_from_floats(model->type, &(float){factor * value}, weight, 1);
             }
+            scaled++;
         }
+    CHECK(scaled > 0);
 }
 
 /* As in the pretrained models, the feed-forward states pass e4m3's 448, and T5's weights the 28 at
@@ -463,28 +467,15 @@ TEST(logits_in_chunks_give_the_same_gradients) {
     }
 }
 
-static void scale_tensor(ModelFixture *fixture, const char *name, float factor) {
-    int span;
-    const Tensor *tensor = model_fixture_tensor(fixture, name, &span);
-    DType type = fixture->model->type;
-    for (int64_t i = 0; i < tensor->rows * tensor->columns; i++) {
-        void *element = dtype_at(type, fixture->weights[span], tensor->offset + i);
-        float value;
-        dtype_to_floats(type, element, &value, 1);
-        value *= factor;
-        dtype_from_floats(type, &value, element, 1);
-    }
-}
-
 /* The hidden state reaches several hundred thousand, and the stream as much again. */
 static ModelFixture *huge_t5(const char *config, DType type) {
     ModelFixture *fixture = model_fixture_new((ModelCase){config, NULL}, type);
     if (fixture->model->architecture.gated) {
-        scale_tensor(fixture, "encoder.block.0.layer.1.DenseReluDense.wi_0.weight", 256);
-        scale_tensor(fixture, "encoder.block.0.layer.1.DenseReluDense.wi_1.weight", 256);
+        scale_weights(fixture, "encoder.block.0.layer.1.DenseReluDense.wi_0.weight", 256);
+        scale_weights(fixture, "encoder.block.0.layer.1.DenseReluDense.wi_1.weight", 256);
     } else {
-        scale_tensor(fixture, "encoder.block.0.layer.1.layer_norm.weight", 256);
-        scale_tensor(fixture, "encoder.block.0.layer.1.DenseReluDense.wi.weight", 256);
+        scale_weights(fixture, "encoder.block.0.layer.1.layer_norm.weight", 256);
+        scale_weights(fixture, "encoder.block.0.layer.1.DenseReluDense.wi.weight", 256);
     }
     fixture->loss_weight = 256;
     return fixture;
@@ -518,7 +509,7 @@ TEST(modernbert_trains_in_fp16_with_activations_past_its_range) {
     for (int half = 0; half < 2; half++) {
         each[half] = model_fixture_new((ModelCase){FIXTURE_MODERNBERT, &QA_HEAD},
                                        half ? DTYPE_F16 : DTYPE_F32);
-        scale_tensor(each[half], "model.layers.0.mlp.Wi.weight", 256);
+        scale_weights(each[half], "model.layers.0.mlp.Wi.weight", 256);
         each[half]->loss_weight = 256;
     }
     const double loss = run(each[0], FIXTURE_TRAIN);
