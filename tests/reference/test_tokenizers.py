@@ -10,12 +10,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from conftest import BUILD, ROOT
 from huggingface_hub import snapshot_download
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import AddedToken, AutoTokenizer
 
-ROOT = Path(__file__).resolve().parents[2]
-ENCODE = ROOT / os.environ.get("BALLAST_BUILD", "build/release") / "tests/reference/encode"
+ENCODE = BUILD / "tests/reference/encode"
 DATA = Path(os.environ.get("BALLAST_DATA", ROOT.parent / "shared/data"))
 
 UNCASED = "google-bert/bert-base-uncased"

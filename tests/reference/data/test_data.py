@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sacrebleu
+from conftest import BUILD, ROOT
 from huggingface_hub import snapshot_download
 from rouge_score.rouge_scorer import RougeScorer
 from scipy import special, stats
@@ -22,8 +23,6 @@ from sklearn import metrics
 from transformers import AutoTokenizer
 from transformers.data.metrics import squad_metrics
 
-ROOT = Path(__file__).resolve().parents[3]
-BUILD = ROOT / os.environ.get("BALLAST_BUILD", "build/release")
 DATA = Path(os.environ.get("BALLAST_DATA", ROOT.parent / "shared/data"))
 
 BERT = "google-bert/bert-base-uncased"
