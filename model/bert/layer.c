@@ -1,7 +1,8 @@
 /* One layer of BERT and its relatives: attention(qkv(input)), and then model/post_norm.h. */
+#include <math.h>
+
 #include "base/alloc.h"
 #include "model/bert/bert.h"
-#include <math.h>
 
 typedef struct {
     Linear qkv;

@@ -3,11 +3,12 @@
  * Attention's two tables are projections of dropout(the relative embeddings). The published models
  * use the tokens' own query and key layers for that. The distances then go through the one matmul
  * as extra rows after the tokens', so that the weights' gradients are summed like any others. */
+#include <math.h>
+
 #include "base/alloc.h"
 #include "model/deberta/convolution.h"
 #include "model/deberta/deberta.h"
 #include "model/post_norm.h"
-#include <math.h>
 
 typedef struct {
     Linear qkv;
