@@ -168,6 +168,7 @@ static void backward_unit(Executor *executor, int index, MicroBatch *micro, Micr
     pass.shared = checkpoint_read(checkpoints, &micro->shared);
     pass.shared_gradients = checkpoint_write(checkpoints, &micro->shared_gradients);
     pass.dhidden = checkpoint_write(checkpoints, &micro->dhidden);
+    pass.dbranch = micro->dbranch;
     prefetch(executor, index, micro, -1);
     if (unit->loss)
         device_zero(executor->device, pass.shared_gradients, micro->shared_gradients.bytes);

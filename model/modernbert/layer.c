@@ -141,8 +141,10 @@ static void backward(const Unit *unit, const Pass *pass) {
     const int64_t rows = s.input.rows, width = layer->qkv.in;
     const RowKind kind = layer->projection.row_kind;
 
-    void *dmlp = pass_push(pass, s.up.rows, width); /* of its output, and then of its input */
-    round_to_model_type(pass, s.up.rows * width, pass->dhidden, dmlp);
+    /* It holds the gradient of the MLP's output, and then that of its input. */
+    void *dmlp = pass->dbranch ? pass->dbranch : pass_push(pass, s.up.rows, width);
+    if (!pass->dbranch || unit->layer == pass->model->architecture.layers - 1)
+        round_to_model_type(pass, s.up.rows * width, pass->dhidden, dmlp);
     linear_pair_backward(pass, &s.up, &s.down, (LinearGradients){.dy = dmlp, .dx = dmlp});
     void *dprojected = s.mlp_input;
     const Pick dmiddle = pick_from(pass, kind, DTYPE_F32, width, pass->dhidden);
@@ -169,7 +171,8 @@ static void backward(const Unit *unit, const Pass *pass) {
     void *dinput = dattended.all;
     linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput, .group = &group});
     if (layer->norms_input) {
-        const AddNormBackward first = into_stream(pass, &layer->attention_norm, &s.input, dinput);
+        AddNormBackward first = into_stream(pass, &layer->attention_norm, &s.input, dinput);
+        first.dx = pass->dbranch;
         op_add_norm_backward(pass->device, &first);
     } else {
         op_convert(pass->device, &(Convert){pass->model->type, DTYPE_F32, rows * width, dinput,

@@ -291,19 +291,29 @@ static void self_backward(const Pass *pass, const Block *block, const Saved *s, 
                     (LinearGradients){.dy = dqkv, .dx = dbranch, .group = &group});
 }
 
-static void backward(const Unit *unit, const Pass *pass) {
-    const Block *block = unit->layout;
-    Saved s = push_saved(unit, pass);
-    int64_t rows = s.self.stream.rows;
-
-    void *dbranch = pass_push(pass, rows, block->down.out);
+/* The gradient of the feed-forward branch's result. */
+static void *last_branch_gradient(const Pass *pass, const Block *block, const Saved *s) {
+    const Architecture *a = &pass->model->architecture;
+    const int blocks = block->stack == T5_DECODER ? a->decoder_layers : a->layers;
+    const int64_t rows = s->self.stream.rows;
+    if (pass->dbranch && block->index < blocks - 1)
+        return pass->dbranch;
+    void *dbranch = pass->dbranch ? pass->dbranch : pass_push(pass, rows, block->down.out);
     op_add_norm_backward(pass->device, &(AddNormBackward){.type = pass->model->type,
                                                           .sum_type = DTYPE_F32,
                                                           .rows = rows,
                                                           .width = block->down.out,
                                                           .dsum_in = pass->dhidden,
-                                                          .dropout = s.output_dropout,
+                                                          .dropout = s->output_dropout,
                                                           .dx = dbranch});
+    return dbranch;
+}
+
+static void backward(const Unit *unit, const Pass *pass) {
+    const Block *block = unit->layout;
+    Saved s = push_saved(unit, pass);
+
+    void *dbranch = last_branch_gradient(pass, block, &s);
     feed_forward_backward(pass, &s, dbranch);
     dbranch = fork_backward(pass, &s.feed, dbranch);
 
@@ -316,6 +326,10 @@ static void backward(const Unit *unit, const Pass *pass) {
     AddNormBackward first =
         norm_backward_op(pass, s.self.norm, &s.self.stream, dbranch, pass->dhidden);
     first.dsum_in = pass->dhidden;
+    if (block->index > 0) {
+        first.dropout = dropout(unit - 1, pass, SITE_OUTPUT);
+        first.dx = pass->dbranch;
+    }
     op_add_norm_backward(pass->device, &first);
 }
 
