@@ -119,6 +119,7 @@ typedef struct {
     bool (*matmul_rotary)(Device *, const Matmul *, const Rotary *);
     bool (*attention_backward_rotary)(Device *, const AttentionBackward *, const Rotary *);
     bool (*weight_gradients)(Device *, const WeightGradients *);
+    bool (*all_square_sums)(Device *, const SquareSums *, int count);
 } Backend;
 
 /* Each back end's own state has this as its first member. */
@@ -187,6 +188,9 @@ void op_attention_backward_rotary(Device *device, const AttentionBackward *atten
 
 /* Queues them all, and empties the list. */
 void op_weight_gradients(Device *device, WeightGradients *gradients);
+
+/* Those of many spans, which all have one type. */
+void op_all_square_sums(Device *device, const SquareSums *ops, int count);
 
 static inline void device_close(Device *device) {
     device->backend->close(device);

@@ -103,22 +103,30 @@ void *device_optimizer_whole_gradient(const DeviceOptimizer *optimizer, int span
 }
 
 void device_optimizer_collect(DeviceOptimizer *optimizer, int span, const void *gradient,
-                              MicroStep micro_step, double *squares) {
+                              MicroStep micro_step) {
     const ShardState *state = &optimizer->states[span];
-    if (!state->shard.run.count)
-        return;
-    if (gradient != state->gradient)
+    if (state->shard.run.count && gradient != state->gradient)
         op_convert(optimizer->device, &(Convert){.from_type = optimizer->type,
                                                  .to_type = optimizer->gradient_type,
                                                  .count = state->shard.range.count,
                                                  .from = gradient,
                                                  .to = state->gradient,
                                                  .add = !micro_step.first});
-    if (micro_step.last)
-        op_square_sums(optimizer->device, &(SquareSums){.run = state->shard.run,
-                                                        .type = optimizer->gradient_type,
-                                                        .gradient = state->gradient,
-                                                        .squares = squares + state->shard.square});
+}
+
+/* One span is too little work to reach a GPU's bandwidth, so they all go together. */
+void device_optimizer_sum_squares(DeviceOptimizer *optimizer, double *squares) {
+    SquareSums *ops = NEW(SquareSums, optimizer->count);
+    int count = 0;
+    for (const ShardState *state = optimizer->states; state < optimizer->states + optimizer->count;
+         state++)
+        if (state->shard.run.count)
+            ops[count++] = (SquareSums){.run = state->shard.run,
+                                        .type = optimizer->gradient_type,
+                                        .gradient = state->gradient,
+                                        .squares = squares + state->shard.square};
+    op_all_square_sums(optimizer->device, ops, count);
+    free(ops);
 }
 
 void device_optimizer_update(DeviceOptimizer *optimizer, int span, const Rule *rule,

@@ -22,10 +22,12 @@ void device_optimizer_free(DeviceOptimizer *optimizer);
 /* Where backward writes the gradient of a span that has a whole one. */
 void *device_optimizer_whole_gradient(const DeviceOptimizer *optimizer, int span);
 
-/* Takes a micro-batch's gradient of the shard, after which `gradient` is free. On a step's last
- * micro-batch it writes the shard's part of the model's `squares`. */
+/* Takes a micro-batch's gradient of the shard, after which `gradient` is free. */
 void device_optimizer_collect(DeviceOptimizer *optimizer, int span, const void *gradient,
-                              MicroStep micro_step, double *squares);
+                              MicroStep micro_step);
+
+/* After a step's last gradient: writes every shard's part of the model's `squares`. */
+void device_optimizer_sum_squares(DeviceOptimizer *optimizer, double *squares);
 
 /* Does nothing if the span is not here. `rule` and `grad_stats` are on the device. */
 void device_optimizer_update(DeviceOptimizer *optimizer, int span, const Rule *rule,

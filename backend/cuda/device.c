@@ -243,6 +243,7 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .matmul_rotary = cuda_matmul_rotary,
                                 .attention_backward_rotary = cuda_attention_backward_rotary,
                                 .weight_gradients = cuda_weight_gradients,
+                                .all_square_sums = cuda_all_square_sums,
 #define OP(name, Args) .name = queue_##name,
                                 FOR_EACH_OP(OP)
 #undef OP

@@ -72,6 +72,7 @@ FOR_EACH_OP(OP)
 
 bool cuda_attention_backward_rotary(Device *device, const AttentionBackward *op,
                                     const Rotary *rotary);
+bool cuda_all_square_sums(Device *device, const SquareSums *ops, int count);
 
 #ifdef __cplusplus
 }

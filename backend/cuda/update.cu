@@ -106,14 +106,32 @@ template <typename T> DEVICE_FN void add_squares(Lanes *lanes, Quad quad) {
         lanes->at[k] = add_square<T>(lanes->at[k], quad.at[k]);
 }
 
-/* A span gives each SM only a block or so, and then latency decides the time. So a thread has many
- * loads in flight, for which the bounds grant the registers. Zeros change no sum. */
+/* The ops of one launch, which has a block for each of their chunks. */
+struct SquareSumsList {
+    static constexpr int MOST = 64;
+    SquareSums of[MOST];
+    int32_t first_blocks[MOST]; /* past the last op, INT32_MAX */
+
+    __device__ int index_of(int block) const {
+        int index = 0;
+#pragma unroll
+        for (int step = MOST / 2; step > 0; step /= 2)
+            index += first_blocks[index + step] <= block ? step : 0;
+        return index;
+    }
+};
+
+/* A thread has many loads in flight, and several blocks share an SM, so that some load while others
+ * add. Zeros change no sum. */
 template <typename T>
-__global__ static void __launch_bounds__(THREADS, 2) square_sums_kernel(SquareSums op) {
-    constexpr int BATCH = 64 / sizeof(T);
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.run.chunks + blockIdx.x));
+__global__ static void __launch_bounds__(THREADS, 4)
+    square_sums_kernel(const __grid_constant__ SquareSumsList list) {
+    constexpr int BATCH = 32 / sizeof(T);
+    const int index = list.index_of(blockIdx.x), place = blockIdx.x - list.first_blocks[index];
+    const SquareSums &op = list.of[index];
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.run.chunks + place));
     await_previous_kernel();
-    const Chunk chunk = op.run.chunks[blockIdx.x];
+    const Chunk chunk = op.run.chunks[place];
     const int64_t start = chunk.offset - op.run.origin;
     const bool wide = chunk.count % QUAD == 0 && quads_fit(op.type, op.gradient, start);
     Lanes lanes = {};
@@ -133,14 +151,28 @@ __global__ static void __launch_bounds__(THREADS, 2) square_sums_kernel(SquareSu
         add_squares<T>(&lanes, load_quad<T>(op.gradient, start + i, chunk.count - i, false));
     const double sum = fold(lanes);
     if (threadIdx.x == 0)
-        op.squares[blockIdx.x] = sum;
+        op.squares[place] = sum;
+}
+
+bool cuda_all_square_sums(Device *device, const SquareSums *ops, int count) {
+    for (int first = 0; first < count; first += SquareSumsList::MOST) {
+        SquareSumsList list = {};
+        int32_t blocks = 0;
+        for (int i = 0; i < SquareSumsList::MOST; i++) {
+            const bool real = first + i < count;
+            list.first_blocks[i] = real ? blocks : INT32_MAX;
+            list.of[i] = real ? ops[first + i] : SquareSums{};
+            blocks += list.of[i].run.count;
+        }
+        if (blocks > 0)
+            WITH_TYPE(ops->type, T,
+                      launch_early(device, square_sums_kernel<T>, blocks, THREADS, list));
+    }
+    return true;
 }
 
 void cuda_square_sums(Device *device, const SquareSums *op) {
-    if (op->run.count == 0)
-        return;
-    WITH_TYPE(op->type, T,
-              launch_early(device, square_sums_kernel<T>, op->run.count, THREADS, *op));
+    cuda_all_square_sums(device, op, 1);
 }
 
 __global__ static void grad_check_kernel(GradCheck op) {

@@ -68,6 +68,12 @@ typedef struct {
     void *dbias; /* optional, [m]: the sum of the rows of dy */
 } WeightGradient;
 
+SHARED_FN ColumnSum bias_gradient_of(const WeightGradient *gradient) {
+    const Matmul *op = &gradient->matmul;
+    const ColumnSum sum = {op->type, op->k, op->m, op->a_stride, op->a, gradient->dbias};
+    return sum;
+}
+
 enum { MOST_WEIGHT_GRADIENTS = 4 };
 
 /* Those of several layers, which a GPU can make side by side. */

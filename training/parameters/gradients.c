@@ -88,7 +88,7 @@ static void collect(Parameters *parameters, const PendingGradient *gradient) {
         return;
     if (!state->hosted)
         device_optimizer_collect(parameters->device_optimizer, span_index(parameters, state), own,
-                                 gradient->micro_step, squares_of(parameters));
+                                 gradient->micro_step);
     else if (parameters->sums_on_device)
         sum_for_host(parameters, gradient, own);
     else if (!parameters->accumulates) /* this saves the host a pass */
@@ -171,6 +171,9 @@ void parameters_update(Parameters *parameters, double clip) {
     Device *device = parameters->device;
     const int64_t chunks = parameters->partition->chunk_count;
     const bool partitioned = parameters->partition->owners > 1;
+    const Lap lap = lap_begin(device, PHASE_DEVICE_OPTIMIZER, "gradient norm");
+    device_optimizer_sum_squares(parameters->device_optimizer, squares_of(parameters));
+    lap_end(device, lap);
     if (parameters->host_optimizer && parameters->accumulates && !parameters->sums_on_device)
         host_optimizer_report_squares(parameters->host_optimizer, squares_of(parameters));
     if (parameters->ranks->count > 1) { /* each square is one rank's, and zero on the rest */
