@@ -1,5 +1,7 @@
 #include "backend/attention.h"
 
+#include <math.h>
+
 /* Split the keys across blocks until there are 512 blocks to fill the GPU, with at least 64 keys
  * in each. */
 enum { ENOUGH_SHARES = 512, FEWEST_KEYS = 64, ALIGNMENT = 256 };
@@ -15,6 +17,26 @@ static int64_t count_shares(const Attention *attention) {
 
 int32_t attention_most_parts(const Attention *attention) {
     return (int32_t)(count_shares(attention) / max64(count_pairs(attention), 1));
+}
+
+bool attention_suits_wgmma(const Attention *attention) {
+    return attention->type != DTYPE_F32 &&
+           (attention->head_size == 64 || attention->head_size == 128);
+}
+
+/* One pass does far less work than two, but cannot divide a pair. So there must be enough pairs to
+ * keep most SMs busy, and none so long that the others wait for it. */
+bool attention_suits_one_pass(const Attention *attention, int sm_count) {
+    static const double TWO_PASSES = 1.5; /* their time, over that of one pass on all SMs */
+    const int64_t pairs = count_pairs(attention);
+    if (attention->head_size != 64 || attention->longest_q > ONE_PASS_QUERIES || pairs == 0)
+        return false;
+    const double sequences = attention->sequences;
+    const double mean =
+        (double)attention->q_rows * (double)attention->k_rows / sequences / sequences;
+    const double longest = (double)attention->longest_q * attention->longest_k;
+    const double busiest = fmax((double)ceil_div(pairs, sm_count) * mean, longest);
+    return busiest <= TWO_PASSES * (double)pairs * mean / sm_count;
 }
 
 /* Enough for two blocks on each of 144 SMs. */

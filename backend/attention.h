@@ -1,4 +1,4 @@
-/* How attention's backward pass divides its scratch. */
+/* What the planner must know of attention's kernels: which run, and how they divide the scratch. */
 #pragma once
 
 #include "backend/ops.h"
@@ -17,6 +17,13 @@ AttentionScratch attention_scratch(const Attention *attention);
 /* The most blocks that a pair's keys may be split across, when each needs its own share of
  * dbias. */
 int32_t attention_most_parts(const Attention *attention);
+
+/* Whether Hopper has kernels of its own for this type and head. */
+bool attention_suits_wgmma(const Attention *attention);
+
+/* Whether their backward pass is one kernel, in which a block takes a whole pair. */
+enum { ONE_PASS_QUERIES = 768 }; /* the most that a sequence may have for it */
+bool attention_suits_one_pass(const Attention *attention, int sm_count);
 
 /* Disentangled attention works on squares of this side. A head's tiles are dealt out to some
  * blocks, and each sums its own share of a table's gradient. The two tables use the shares in turn.

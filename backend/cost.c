@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "backend/attention.h"
+
 /* Shares of the peak rates that long kernels reach, as measured on an H100. */
 static const double MEMORY_EFFICIENCY = 0.8;
 
@@ -13,7 +15,8 @@ DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32) {
     DeviceRates rates = {.scalar_flops = gpu_peak_flops(gpu, GPU_MATH_FP32),
                          .memory_bytes = MEMORY_EFFICIENCY * gpu->memory_bandwidth,
                          .op_seconds = 2.5e-6,
-                         .has_wgmma = gpu->has_wgmma};
+                         .has_wgmma = gpu->has_wgmma,
+                         .sm_count = gpu->sm_count};
     for (DType type = 0; type < COUNT_OF(rates.matmul_flops); type++) {
         const GpuMath math = gpu_math_of(type, tf32);
         rates.matmul_flops[type] = matmul_efficiency(math) * gpu_peak_flops(gpu, math);
@@ -119,11 +122,12 @@ static const AttentionKernels *attention_kernels(const DeviceRates *rates, const
      * the tensor cores, so what is left in short sequences is the start and end of each tile. */
     static const AttentionKernels HOPPER = {{1, 2, 8, 4, 0.5}, {2, 7, 18, 8, 0.5}};
     static const AttentionKernels DISENTANGLED = {{1, 6, 86, 4, 0}, {5, 19, 260, 12, 0}};
+    static const AttentionKernels ONE_PASS = {{1, 2, 8, 4, 0.5}, {1, 5, 26, 8, 0.5}};
     if (is_disentangled(op))
         return &DISENTANGLED;
-    const bool suits_hopper =
-        op->type != DTYPE_F32 && (op->head_size == 64 || op->head_size == 128);
-    return rates->has_wgmma && suits_hopper ? &HOPPER : &USUAL;
+    if (!rates->has_wgmma || !attention_suits_wgmma(op))
+        return &USUAL;
+    return attention_suits_one_pass(op, rates->sm_count) ? &ONE_PASS : &HOPPER;
 }
 
 static double attention_seconds(const DeviceRates *rates, const Attention *op, AttentionWork work) {

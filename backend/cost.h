@@ -11,6 +11,7 @@ typedef struct {
     double memory_bytes;                 /* read and written in a second */
     double op_seconds;                   /* what starting and draining any op costs the device */
     bool has_wgmma;                      /* so attention takes Hopper's kernels where it can */
+    int sm_count;
 } DeviceRates;
 
 DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32);

@@ -101,7 +101,7 @@ static bool suits_short(const Device *device, const Attention *op) {
 }
 
 static bool suits_hopper(const Device *device, const Attention *op) {
-    return device->gpu.has_wgmma && op->type != DTYPE_F32 && op->head_size >= 64;
+    return device->gpu.has_wgmma && attention_suits_wgmma(op);
 }
 
 void cuda_attention(Device *device, const Attention *op) {
@@ -155,6 +155,8 @@ static bool suits_hopper_backward(Device *device, const Backward *op) {
 }
 
 static void hopper_backward(Device *device, Backward *op) {
+    if (attention_suits_one_pass(&op->forward, device->gpu.sm_count))
+        return attention_hopper_one_pass(device, op);
     op->shares = (float *)device->workspace;
     op->part_queries = HOPPER_TILE;
     attention_hopper_dq(device, op);
@@ -179,14 +181,15 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
         return;
     Backward op = lay_out(args);
     const bool tensor_cores = suits_tensor_cores(device, &op);
-    const bool on_hopper = suits_hopper_backward(device, &op);
+    bool shares_are_ready = false;
     if (is_disentangled(f)) {
         prepare(device, &op);
         disentangled_attention_backward(device, &op, tensor_cores);
     } else if (tensor_cores && suits_short(device, f)) {
         attention_short_backward(device, &op);
-    } else if (on_hopper) {
+    } else if (suits_hopper_backward(device, &op)) {
         hopper_backward(device, &op);
+        shares_are_ready = op.part_queries > 0; /* the first of two kernels wrote them */
     } else {
         prepare(device, &op);
         if (tensor_cores)
@@ -196,7 +199,7 @@ void cuda_attention_backward(Device *device, const AttentionBackward *args) {
     }
     if (op.dbias) {
         const unsigned blocks = (unsigned)ceil_div((int64_t)f->heads * count_distances(*f), WARP);
-        launch_early(device, add_shares_kernel, blocks, THREADS, op, on_hopper);
+        launch_early(device, add_shares_kernel, blocks, THREADS, op, shares_are_ready);
     }
 }
 

@@ -60,6 +60,9 @@ void attention_hopper_forward(Device *device, const Attention *op);
 void attention_hopper_dq(Device *device, const Backward *op);
 void attention_hopper_dk_dv(Device *device, const Backward *op);
 
+/* The same backward pass in one kernel, if attention_suits_one_pass. Sets op->parts. */
+void attention_hopper_one_pass(Device *device, Backward *op);
+
 /* Without tensor cores, for any type, size, stride and GPU. */
 void attention_portable_forward(Device *device, const Attention *op);
 void attention_portable_backward(Device *device, Backward *op);

@@ -85,7 +85,7 @@ template <typename S> DEVICE_FN auto first_copier() {
 /* A barrier after which wgmma sees what the whole block has copied and stored. */
 DEVICE_FN void await_copies_for_wgmma() {
     cp_async_wait();
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    fence_async_proxy();
     __syncthreads();
 }
 

@@ -29,6 +29,12 @@ DEVICE_FN void cp_async_wait() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+/* Puts the thread's accesses to shared memory before those of wgmma and TMA. A barrier alone orders
+ * only ordinary ones. */
+DEVICE_FN void fence_async_proxy() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 /* Loads four matrices of 8 rows of 16 bytes. Lane i gives the address of row i % 8 of matrix i / 8.
  */
 DEVICE_FN void ldmatrix(uint32_t (&to)[4], uint32_t row) {

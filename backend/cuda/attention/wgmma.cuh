@@ -98,6 +98,16 @@ template <typename... Results> DEVICE_FN void wgmma_finish(Results &...sums) {
     (fence_registers(sums), ...);
 }
 
+/* A block's warpgroups start with equal shares of its registers. Those that lower theirs to COUNT a
+ * thread let others raise theirs. */
+template <int COUNT> DEVICE_FN void give_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEVICE_FN void take_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 /* The reverse of ldmatrix. */
 DEVICE_FN void stmatrix(uint32_t row, const uint32_t (&from)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
@@ -112,13 +122,4 @@ DEVICE_FN void start_fragments(Sums (&c)[M], const uint32_t (&a)[SIDE / 16][M][4
     EACH(m, M) EACH(k, SIDE / 16) {
         wgmma<T, DOWN_COLUMNS>(c[m], a[k][m], describe<DOWN_COLUMNS>(b, 0, k), true);
     }
-}
-
-template <typename T, int M>
-DEVICE_FN void group_multiply_fragments(Sums (&c)[M], const uint32_t (&a)[SIDE / 16][M][4],
-                                        const Tile<SIDE, SIDE> &b) {
-    fence_registers(c);
-    wgmma_begin();
-    start_fragments<T>(c, a, b);
-    wgmma_finish(c);
 }

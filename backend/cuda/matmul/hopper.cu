@@ -171,10 +171,10 @@ static __global__ void IN_PAIRS(THREADS)
     /* The warps that hold the sums take registers from the others. */
     const int warp = uniform_warp_id();
     if (warp > LOADING_WARP) {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
+        take_registers<160>();
         multiply_tiles<T, B_INNER>(shared, work);
     } else {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 96;");
+        give_registers<96>();
         if (warp < EPILOGUE_WARPS)
             finish_tiles(shared, work, epilogue);
         else if (threadIdx.x == LOADING_WARP * WARP)

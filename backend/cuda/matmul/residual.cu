@@ -128,10 +128,10 @@ __global__ void IN_PAIRS(S::THREADS) residual_matmul_kernel(const __grid_constan
 
     const int warp = uniform_warp_id();
     if (warp < S::MULTIPLYING_WARPS) {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        take_registers<232>();
         multiply_tiles<T, DROPS>(shared, work, warp);
     } else {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        give_registers<40>();
         if (warp == S::MULTIPLYING_WARPS && elect_one()) {
             typename decltype(shared.ring)::Cursor at = {};
             each_tile(work.matmul,

@@ -82,6 +82,39 @@ struct Barrier {
     }
 };
 
+/* A queue in shared memory. Its writers and readers each count the values that have passed. */
+template <typename Value, int SLOTS> struct SharedRing {
+    Value slots[SLOTS];
+    Barrier full[SLOTS], empty[SLOTS];
+
+    __device__ void init(int writers, int readers) {
+        for (int i = 0; i < SLOTS; i++) {
+            full[i].init(writers);
+            empty[i].init(readers);
+        }
+    }
+
+    __device__ Value &await_room(unsigned count) {
+        empty[count % SLOTS].await(count / SLOTS - 1);
+        return slots[count % SLOTS];
+    }
+
+    /* The barrier at which a writer arrives. */
+    __device__ Barrier &filled(unsigned count) {
+        return full[count % SLOTS];
+    }
+
+    __device__ Value &await_value(unsigned count) {
+        full[count % SLOTS].await(count / SLOTS);
+        return slots[count % SLOTS];
+    }
+
+    /* By every thread that waited for the value. */
+    __device__ void release(unsigned count) {
+        empty[count % SLOTS].arrive();
+    }
+};
+
 /* The thread's warp. The shuffle tells the compiler that all its lanes have one value. */
 DEVICE_FN int uniform_warp_id() {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);

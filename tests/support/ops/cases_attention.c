@@ -231,6 +231,8 @@ static const Batch MANY = {"160 sequences", 160, 6, .keys = {129, 17, 64, 200, 1
 static const Batch MANY_LONG = {"50 long", 50, 2, .keys = {512, 384, 257, 130, 65, 300, 449, 7}};
 static const Batch MANY_CROSSED = {"50 crossed",           50,   2,
                                    {700, 129, 64, 333, 9}, true, {128, 512, 0, 1, 200}};
+/* The longest that Hopper's backward pass takes in one kernel, and then many of a single tile. */
+static const Batch LIMIT = {"768 and tiny", 14, 2, .keys = {768, 3, 768, 5, 64, 1, 2}};
 static const Batch FEWER = {"fewer queries", 4, 2, {70, 9, 130, 1}, true, {5, 9, 66, 1}};
 static const Batch FAR_FEWER = {"far fewer queries",      5,    2,
                                 {700, 384, 200, 512, 65}, true, {129, 1, 200, 63, 64}};
@@ -300,6 +302,7 @@ void try_attention(OpTest *test, DType type) {
     attention_case(test, type, 64, &MANY, "qkv dropout");
     attention_case(test, type, 64, &MANY_LONG, "qkv dropout");
     attention_case(test, type, 64, &MANY_CROSSED, "kv dropout");
+    attention_case(test, type, 64, &LIMIT, "qkv causal dropout");
     attention_case(test, type, 32, &MANY, "qkv causal bias dropout");
     attention_case(test, type, 64, &MANY_LONG, "qkv bias window=64");
     attention_case(test, type, 128, &MANY_LONG, "qkv causal bias dropout");

@@ -1,6 +1,7 @@
 /* The first half of attention's backward pass on Hopper. A warpgroup keeps 64 queries, and finds
  * their deltas, their dq and their share of dbias. */
 #include "backend/cuda/attention/diagonals.cuh"
+#include "backend/cuda/attention/hopper/deltas.cuh"
 #include "backend/cuda/attention/hopper/group.cuh"
 
 namespace hopper {
@@ -17,40 +18,22 @@ struct Query {
     uint32_t word;
 };
 
-/* Returns the group's kept queries. Their deltas and words are also stored, for dk and dv.
- *
- * The deltas are the diagonal of dout out'. A lane feeds tensor cores the same 16-byte chunks of
- * both, which only reorders the sum. */
+/* Returns the group's kept queries. Their deltas and words are also stored, for dk and dv. */
 template <typename P>
 DEVICE_FN typename P::Kept &prepare_queries(Query (&own)[2], Group<P> &group, const Params &op) {
-    typedef typename P::S S;
-    constexpr int CHUNKS = S::HEAD / PACK / 4;
     const Attention &f = op.forward;
     const Pair pair = group.item->pair;
-    const int down = row_of(0, 0), across = lane_id() % 4 * PACK, row = group.warp_row + down;
-    uint4 out[2][CHUNKS];
-    EACH(half, 2) EACH(i, CHUNKS) {
-        const int64_t index =
-            out_index(f, pair, min(group.first + row + 8 * half, pair.queries - 1));
-        out[half][i] =
-            __ldcg((const uint4 *)((const uint16_t *)f.out + index + 4 * PACK * i + across));
-    }
+    const int down = row_of(0, 0), row = group.warp_row + down;
+    RowChunks<typename P::S> out, dout;
+    out.load(f.out, f, pair, group.first + group.warp_row);
     typename P::Kept &queries = group.await_kept();
-    float dots[2][4] = {};
-    EACH(i, CHUNKS) {
-        const Tile<SIDE, SIDE> &dout = queries.of[DOUT][i / 2];
-        const uint4 upper = load_chunk(dout, group.warp_row, down, i % 2 * 4 * PACK + across);
-        const uint4 lower = load_chunk(dout, group.warp_row + 8, down, i % 2 * 4 * PACK + across);
-        EACH(half, 2) {
-            S::mma(dots[half], {upper.x, lower.x, upper.y, lower.y}, out[half][i].x,
-                   out[half][i].y);
-            S::mma(dots[half], {upper.z, lower.z, upper.w, lower.w}, out[half][i].z,
-                   out[half][i].w);
-        }
+    EACH(half, 2) EACH(i, dout.COUNT) {
+        dout.at[half][i] = load_chunk(queries.of[DOUT][i / 2], group.warp_row + 8 * half, down,
+                                      dout.across(i % 2));
     }
+    const Floats<2> deltas = find_deltas(dout, out, f);
     EACH(half, 2) {
-        const float dot = down % 2 ? dots[half][2 * half + 1] : dots[half][2 * half];
-        const float delta = __shfl_sync(ALL_LANES, dot, 4 * down + down / 2) * (1 - f.dropout.rate);
+        const float delta = deltas.at[half];
         own[half] = {queries.log_sums[row + 8 * half], delta, queries.words[row + 8 * half]};
         const int query = group.first + row + 8 * half;
         if (query < pair.queries && lane_id() % 4 == 0) {

@@ -188,47 +188,47 @@ template <typename P> struct Group {
     }
 };
 
-/* The body of a kernel, in which compute(group) does the work of a kept tile. */
+/* The life of a computing warpgroup, in which compute(group) does the work of a kept tile. */
+template <typename P, typename Compute> DEVICE_FN void run_group(P &shared, Compute compute) {
+    const int number = warp_id() / GROUP_WARPS;
+    Group<P> own = {shared, number, 16 * (warp_id() % GROUP_WARPS), (unsigned)number};
+    for_each_item(shared, [&](const Item &item, int tiles, unsigned earlier) {
+        own.column = uniform(item.begin);
+        if (own.kept_count < earlier + tiles) {
+            own.take(item, own.kept_count - earlier);
+            own.skip_to(own.begin);
+            compute(own);
+            fence_async_proxy(); /* TMA's next copy follows the results that went through the tile
+                                  */
+            shared.kept.release(own.kept_count);
+            own.kept_count += P::S::GROUPS;
+        }
+        own.skip_to(uniform(item.end));
+    });
+}
+
+/* The body of a kernel whose items do not depend on each other. */
 template <typename P, typename Compute>
 DEVICE_FN void run_pipeline(P &shared, const Params &op, Compute compute) {
     typedef typename P::S S;
     const int group = warp_id() / GROUP_WARPS, warp = warp_id() % GROUP_WARPS;
-    if (threadIdx.x == 0) {
-        shared.items.init(1, S::GROUPS * GROUP_THREADS + LOADING_WARPS * WARP);
-        shared.stages.init(LOADING_ARRIVALS, S::GROUPS * GROUP_THREADS);
-        shared.kept.init(LOADING_ARRIVALS, GROUP_THREADS);
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    }
+    if (threadIdx.x == 0)
+        shared.init(0);
     __syncthreads();
 
     if (group == S::GROUPS) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::SUPPLYING_REGISTERS));
+        give_registers<S::SUPPLYING_REGISTERS>();
         if (warp < LOADING_WARPS)
-            load_items(shared, op, warp);
+            load_items(shared, op, warp, [](const Item &, int) {});
         else
             hand_out_items(shared, op.forward);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::COMPUTING_REGISTERS));
-        Group<P> own = {shared, group, 16 * warp, (unsigned)group};
-        for_each_item(shared, [&](const Item &item, int tiles, unsigned earlier) {
-            own.column = uniform(item.begin);
-            if (own.kept_count < earlier + tiles) {
-                own.take(item, own.kept_count - earlier);
-                own.skip_to(own.begin);
-                compute(own);
-                /* TMA's next copy must come after the results that went through the tile. */
-                asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-                shared.kept.release(own.kept_count);
-                own.kept_count += S::GROUPS;
-            }
-            own.skip_to(uniform(item.end));
-        });
+        take_registers<S::COMPUTING_REGISTERS>();
+        run_group(shared, compute);
     }
 }
 
-template <template <typename> class Shared, typename S>
-static void launch_groups(Device *device, const Backward &op) {
-    typedef typename Shared<S>::Kept Kept;
+static inline Params params_of(const Backward &op) {
     const Attention *f = &op.forward;
     Params params = {op};
     params.query_maps[Q] = sequences_map(f, f->q, f->q_stride);
@@ -241,9 +241,16 @@ static void launch_groups(Device *device, const Backward &op) {
     params.bias_factor = 1 / f->scale;
     params.v_factor = dropout_gain(f->dropout);
     params.qk_factor = f->scale * params.v_factor;
+    return params;
+}
+
+template <template <typename> class Shared, typename S>
+static void launch_groups(Device *device, const Backward &op) {
+    typedef typename Shared<S>::Kept Kept;
+    const Attention *f = &op.forward;
     const int64_t most_items =
         count_pairs(*f) * ceil_div(Kept::ARE_QUERIES ? f->longest_q : f->longest_k, S::KEPT);
-    launch_tiled<Shared, S>(device, min64(most_items, device->gpu.sm_count), params);
+    launch_tiled<Shared, S>(device, min64(most_items, device->gpu.sm_count), params_of(op));
 }
 
 template <template <typename> class Shared, int HEAD, int GROUPS>

@@ -19,6 +19,9 @@ constexpr int GROUP_THREADS = GROUP_WARPS * WARP;
 
 constexpr int LOADING_WARPS = GROUP_WARPS - 1;
 
+/* TMA's lane arrives once for the tiles, and then every lane for what it has stored. */
+constexpr int LOADING_ARRIVALS = 1 + WARP;
+
 /* In the place of a Tiling. A kernel takes as many computing warpgroups as its registers allow. */
 template <typename T, int HEAD_, int GROUPS_> struct Groups : HopperMma<T> {
     static constexpr int HEAD = HEAD_, PANELS = HEAD / SIDE, GROUPS = GROUPS_;
@@ -43,52 +46,23 @@ struct Params : Backward {
 /* 64 rows of one head, in panels that are as wide as wgmma's swizzle. */
 template <typename S> using Panels = Tile<SIDE, SIDE>[S::PANELS];
 
-/* 64 queries, with their rows of the first `TENSORS` tensors. The forward pass has only q. */
-template <typename S, int TENSORS> struct QueryRows {
-    static constexpr bool ARE_QUERIES = true;
-    Panels<S> of[TENSORS];
+/* What the softmax and its dropout need of 64 queries. */
+struct QueryStats {
     uint32_t words[SIDE];
     float log_sums[SIDE]; /* in base 2; infinite past the last query, which leaves no weight */
     float deltas[SIDE];   /* of streamed queries only */
+};
+
+/* 64 queries, with their rows of the first `TENSORS` tensors. The forward pass has only q. */
+template <typename S, int TENSORS> struct QueryRows : QueryStats {
+    static constexpr bool ARE_QUERIES = true;
+    Panels<S> of[TENSORS];
 };
 
 template <typename S> struct KeyRows {
     static constexpr bool ARE_QUERIES = false;
     Panels<S> of[KEY_TENSORS];
     uint32_t words[SIDE];
-};
-
-/* A queue in shared memory. Its writers and readers each count the values that have passed. */
-template <typename Value, int SLOTS> struct SharedRing {
-    Value slots[SLOTS];
-    Barrier full[SLOTS], empty[SLOTS];
-
-    __device__ void init(int writers, int readers) {
-        EACH(i, SLOTS) {
-            full[i].init(writers);
-            empty[i].init(readers);
-        }
-    }
-
-    __device__ Value &await_room(unsigned count) {
-        empty[count % SLOTS].await(count / SLOTS - 1);
-        return slots[count % SLOTS];
-    }
-
-    /* The barrier at which a writer arrives. */
-    __device__ Barrier &filled(unsigned count) {
-        return full[count % SLOTS];
-    }
-
-    __device__ Value &await_value(unsigned count) {
-        full[count % SLOTS].await(count / SLOTS);
-        return slots[count % SLOTS];
-    }
-
-    /* By every thread that waited for the value. */
-    __device__ void release(unsigned count) {
-        empty[count % SLOTS].arrive();
-    }
 };
 
 /* Who sees whom, whichever side is kept: kept row i meets streamed rows i - back to i + ahead. */
@@ -109,9 +83,10 @@ struct Band {
 struct Item {
     Pair pair;
     Band band;
-    int first;      /* the first kept row */
-    int tiles;      /* of kept rows; 0 in the item that ends a block's work */
-    int begin, end; /* of the streamed rows */
+    int first;       /* the first kept row */
+    int tiles;       /* of kept rows; 0 in the item that ends a block's work */
+    int begin, end;  /* of the streamed rows */
+    int first_stats; /* where the pair's queries start in one_pass.cu's ring of stats */
 };
 
 /* A block's shared memory. Each warpgroup has room for `KEPT_TILES`. */
@@ -130,6 +105,14 @@ struct Pipeline {
     SharedRing<Stage, STAGES> stages;
     SharedRing<Kept, KEPT_SLOTS> kept;
     SharedRing<Item, 2> items; /* with more taken in advance, the blocks would end further apart */
+
+    /* By one thread. `others` more threads read every item and every kept tile. */
+    __device__ void init(int others) {
+        items.init(1, S::GROUPS * GROUP_THREADS + LOADING_WARPS * WARP + others);
+        stages.init(LOADING_ARRIVALS, S::GROUPS * GROUP_THREADS);
+        kept.init(LOADING_ARRIVALS, GROUP_THREADS + others);
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
 };
 
 /* Shows the compiler that the lanes agree, so that it can use uniform registers and branches. */

@@ -91,17 +91,12 @@ DEVICE_FN void load_bias(typename P::Stage &stage, const Params &op, const Item 
     }
 }
 
-/* TMA's lane arrives once for the tiles, and then every lane for what it has stored. */
-enum { LOADING_ARRIVALS = 1 + WARP };
-
-DEVICE_FN void prefetch_map(const CUtensorMap &map) {
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
-}
-
-/* The loading warps take turns, because each has to wait for the values that come with its rows. */
-template <typename P> DEVICE_FN void load_items(P &shared, const Params &op, unsigned warp) {
-    prefetch_map(op.query_maps[op.dout ? warp % QUERY_TENSORS : Q]);
-    prefetch_map(op.key_maps[warp % KEY_TENSORS]);
+/* The loading warps take turns, because each has to wait for the values that come with its rows.
+ * prepare(item, row) comes before the wait for a stage's room. */
+template <typename P, typename Prepare>
+DEVICE_FN void load_items(P &shared, const Params &op, unsigned warp, Prepare prepare) {
+    prefetch_tensor_map(op.query_maps[op.dout ? warp % QUERY_TENSORS : Q]);
+    prefetch_tensor_map(op.key_maps[warp % KEY_TENSORS]);
     unsigned stages = 0;
     for_each_item(shared, [&](const Item &item, int tiles, unsigned earlier) {
 #pragma unroll 1
@@ -117,6 +112,7 @@ template <typename P> DEVICE_FN void load_items(P &shared, const Params &op, uns
             const unsigned count = stages++;
             if (count % LOADING_WARPS != warp)
                 continue;
+            prepare(item, row);
             typename P::Stage &stage = shared.stages.await_room(count);
             load_rows<STREAMED_ROWS>(stage.rows, op, item.pair, row, shared.stages.filled(count));
             if (op.forward.bias)
@@ -150,9 +146,24 @@ DEVICE_FN int running_sum(int x) {
  * a process runs its attention ops one at a time. */
 static __device__ unsigned items_taken, blocks_finished;
 
+/* The first number that no block has taken yet. Each starts with its own. */
+DEVICE_FN int take_number() {
+    return gridDim.x + uniform(lane_id() == 0 ? atomicAdd(&items_taken, 1) : 0);
+}
+
+/* Hands out the item that ends the block's work, for which there must be room. */
+template <typename P> DEVICE_FN void end_items(P &shared, Item *room, unsigned count) {
+    if (lane_id() > 0)
+        return;
+    room->tiles = 0;
+    shared.items.filled(count).arrive();
+    if (atomicInc(&blocks_finished, gridDim.x - 1) == gridDim.x - 1)
+        items_taken = 0;
+}
+
 /* Items are numbered by sequence, head and row, so those that share rows run at the same time and
- * find them in the L2 cache. A block starts with the item of its own number, and takes the next
- * free one whenever it has room. The lanes look for that number among 32 sequences at a time. */
+ * find them in the L2 cache. A block takes a number whenever it has room, and the lanes look for it
+ * among 32 sequences at a time. */
 template <typename P> DEVICE_FN void hand_out_items(P &shared, const Attention &f) {
     int number = blockIdx.x, passed = 0;
     unsigned count = 0;
@@ -172,16 +183,11 @@ template <typename P> DEVICE_FN void hand_out_items(P &shared, const Attention &
                 shared.items.filled(count).arrive();
             }
             room = &shared.items.await_room(++count);
-            number = gridDim.x + uniform(lane_id() == 0 ? atomicAdd(&items_taken, 1) : 0);
+            number = take_number();
         }
         passed = __shfl_sync(ALL_LANES, end, WARP - 1);
     }
-    if (lane_id() == 0) {
-        room->tiles = 0;
-        shared.items.filled(count).arrive();
-        if (atomicInc(&blocks_finished, gridDim.x - 1) == gridDim.x - 1)
-            items_taken = 0;
-    }
+    end_items(shared, room, count);
 }
 
 } // namespace hopper
