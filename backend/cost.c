@@ -18,7 +18,7 @@ DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32) {
                          .has_wgmma = gpu->has_wgmma,
                          .sm_count = gpu->sm_count};
     for (DType type = 0; type < COUNT_OF(rates.matmul_flops); type++) {
-        const GpuMath math = gpu_math_of(type, tf32);
+        const GpuMath math = gpu_math_of(gpu, type, tf32);
         rates.matmul_flops[type] = matmul_efficiency(math) * gpu_peak_flops(gpu, math);
     }
     return rates;

@@ -9,7 +9,7 @@ Device *device_open(DeviceKind kind, Error *error) {
 
 bool device_supports(const Device *device, DType type) {
     return device->kind == DEVICE_CPU ||
-           gpu_supports(&device->gpu, gpu_math_of(type, false));
+           gpu_supports(&device->gpu, gpu_math_of(&device->gpu, type, false));
 }
 
 bool device_check_type(const Device *device, DType type, Error *error) {
@@ -17,7 +17,7 @@ bool device_check_type(const Device *device, DType type, Error *error) {
 }
 
 double device_peak_flops(const Device *device, DType type) {
-    return gpu_peak_flops(&device->gpu, gpu_math_of(type, device->tf32));
+    return gpu_peak_flops(&device->gpu, gpu_math_of(&device->gpu, type, device->tf32));
 }
 
 void device_copy(Device *device, Stream stream, void *to, const void *from, int64_t bytes) {

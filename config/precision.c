@@ -120,7 +120,7 @@ static const char *objection_to_tf32(const Config *config, DeviceKind kind, cons
 
 static void suggest_16_bits(const Config *config, const GpuInfo *gpu) {
     const double gain = gpu_peak_flops(gpu, GPU_MATH_FP16) /
-                        gpu_peak_flops(gpu, gpu_math_of(DTYPE_F32, config->tf32));
+                        gpu_peak_flops(gpu, gpu_math_of(gpu, DTYPE_F32, config->tf32));
     if (gain >= 1.5)
         log_note("computing in fp32; with --precision auto, activations would take half the memory "
                  "and matmuls would be up to %.0f times as fast on this GPU",

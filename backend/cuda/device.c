@@ -217,6 +217,10 @@ static bool matmul_activation_backward(Device *device, const Matmul *op,
                                 matmul_small_activation_backward(device, op, back));
 }
 
+static bool weight_gradients(Device *device, const WeightGradients *gradients) {
+    return cuda_weight_gradients(device, gradients) || weight_gradients_fp32(device, gradients);
+}
+
 static const Backend BACKEND = {.close = close_gpu,
                                 .allocate = allocate,
                                 .release = release,
@@ -242,7 +246,7 @@ static const Backend BACKEND = {.close = close_gpu,
                                 .matmul_residual = cuda_matmul_residual,
                                 .matmul_rotary = cuda_matmul_rotary,
                                 .attention_backward_rotary = cuda_attention_backward_rotary,
-                                .weight_gradients = cuda_weight_gradients,
+                                .weight_gradients = weight_gradients,
                                 .all_square_sums = cuda_all_square_sums,
 #define OP(name, Args) .name = queue_##name,
                                 FOR_EACH_OP(OP)

@@ -27,9 +27,10 @@ static const SmKind *sm_kind_of(const GpuInfo *gpu) {
     return &SM_KINDS[i];
 }
 
-GpuMath gpu_math_of(DType type, bool tf32) {
+GpuMath gpu_math_of(const GpuInfo *gpu, DType type, bool tf32) {
     switch (type) {
-    case DTYPE_F32: return tf32 ? GPU_MATH_TF32 : GPU_MATH_FP32;
+    case DTYPE_F32:
+        return tf32 ? GPU_MATH_TF32 : gpu->has_wgmma ? GPU_MATH_SPLIT_FP32 : GPU_MATH_FP32;
     case DTYPE_F16: return GPU_MATH_FP16;
     case DTYPE_BF16: return GPU_MATH_BF16;
     default: return GPU_MATH_FP8;
@@ -39,11 +40,11 @@ GpuMath gpu_math_of(DType type, bool tf32) {
 bool gpu_supports(const GpuInfo *gpu, GpuMath math) {
     static const int SINCE[] = {
         [GPU_MATH_TF32] = SM_AMPERE, [GPU_MATH_BF16] = SM_AMPERE, [GPU_MATH_FP8] = SM_ADA};
-    return gpu->capability >= SINCE[math];
+    return math == GPU_MATH_SPLIT_FP32 ? gpu->has_wgmma : gpu->capability >= SINCE[math];
 }
 
 bool gpu_check_type(const GpuInfo *gpu, DType type, Error *error) {
-    if (gpu_supports(gpu, gpu_math_of(type, false)))
+    if (gpu_supports(gpu, gpu_math_of(gpu, type, false)))
         return true;
     if (type == DTYPE_BF16)
         return input_error(error,
@@ -71,8 +72,11 @@ static double fp16_flops_per_clock(const GpuInfo *gpu) {
 }
 
 double gpu_peak_flops(const GpuInfo *gpu, GpuMath math) {
-    static const double TIMES_FP16[] = {
-        [GPU_MATH_TF32] = 0.5, [GPU_MATH_FP16] = 1, [GPU_MATH_BF16] = 1, [GPU_MATH_FP8] = 2};
+    static const double TIMES_FP16[] = {[GPU_MATH_TF32] = 0.5,
+                                        [GPU_MATH_FP16] = 1,
+                                        [GPU_MATH_BF16] = 1,
+                                        [GPU_MATH_FP8] = 2,
+                                        [GPU_MATH_SPLIT_FP32] = 1.0 / 6};
     if (!gpu_supports(gpu, math))
         return 0;
     const double per_clock = math == GPU_MATH_FP32 ? sm_kind_of(gpu)->fp32

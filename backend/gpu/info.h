@@ -28,10 +28,17 @@ typedef struct {
 } GpuInfo;
 
 /* The arithmetic of a matmul, whose sums are always fp32. */
-typedef enum { GPU_MATH_FP32, GPU_MATH_TF32, GPU_MATH_FP16, GPU_MATH_BF16, GPU_MATH_FP8 } GpuMath;
+typedef enum {
+    GPU_MATH_FP32,
+    GPU_MATH_TF32,
+    GPU_MATH_FP16,
+    GPU_MATH_BF16,
+    GPU_MATH_FP8,
+    GPU_MATH_SPLIT_FP32, /* fp32's precision from six matmuls of bf16, on Hopper */
+} GpuMath;
 
-/* The arithmetic of a matmul of `type`. With `tf32`, fp32 inputs go to the tensor cores. */
-GpuMath gpu_math_of(DType type, bool tf32);
+/* The arithmetic of a matmul of `type`. With `tf32`, fp32 inputs are rounded to TF32. */
+GpuMath gpu_math_of(const GpuInfo *gpu, DType type, bool tf32);
 
 bool gpu_supports(const GpuInfo *gpu, GpuMath math);
 

@@ -50,7 +50,7 @@ struct Case {
     double (*run)(Bench *, const Case *);
     int64_t in, out; /* widths */
     ActivationKind kind;
-    bool backward, weights, gated, wide, causal, cross, disentangled, fused, drops;
+    bool backward, weights, gated, wide, causal, cross, disentangled, fused, drops, local;
 };
 
 static void *allocate(Device *device, int64_t bytes) {
@@ -199,9 +199,10 @@ static double attention(Bench *b, const Case *c) {
         .kv_stride = stride,
         .scale = 0.125f,
         .causal = c->causal,
+        .window = c->local ? 64 : 0,
         .bias = b->t5 && !c->cross ? input(b, DTYPE_F32, distances) : NULL,
         .positions = {tables ? dtype_at(b->type, tables, HIDDEN) : NULL, tables, stride},
-        .dropout = dropout(b),
+        .dropout = c->local ? (Dropout){0} : dropout(b),
         .out = result(b, b->type, queries->rows * HIDDEN),
         .log_sums = result(b, DTYPE_F32, queries->rows * HEADS),
     };
@@ -535,6 +536,7 @@ static const Case LAYER[] = {
 
 static const Case BERT[] = {
     BOTH_WAYS("attention", .run = attention),
+    BOTH_WAYS("local attention", attention, .local = true),
     BOTH_WAYS("disentangled", attention, .disentangled = true),
     BOTH_WAYS("gelu", activation, .in = INNER, .kind = ACTIVATION_GELU),
     BOTH_WAYS("product and gelu", matmul_activation, .in = INNER, .out = HIDDEN,
@@ -651,6 +653,9 @@ int main(int argc, char **argv) {
                "while kernels still load\n",
                time_queueing(&b, 4801) * 1e6, miss * 1e6, cold * 1e6);
     }
+
+    b.type = DTYPE_F32;
+    time_batch(&b, "BERT-large", &full, (const Case[]){{0}});
 
     const Batch sources = batch_new(device, 16, 512, 0), targets = batch_new(device, 16, 128, 0);
     b.type = DTYPE_BF16;

@@ -45,6 +45,7 @@ FAMILY_TEST(fused_fp8_matmuls, against_cpu, try_fused_fp8_matmuls(&test))
 FAMILY_TEST(residual_matmuls_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
             try_matmul_residual(&test))
 FAMILY_TEST(residual_matmuls, against_cpu, try_matmul_residual(&test))
+FAMILY_TEST(matmul_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2; try_matmul(&test))
 FAMILY_TEST(weight_gradients_on_two_sms, against_cpu, test.subject->gpu.sm_count = 2;
             try_weight_gradients(&test))
 

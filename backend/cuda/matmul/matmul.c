@@ -266,7 +266,7 @@ static void multiply(Device *device, Matmul op) {
     op = matmul_with_strides(op);
     op.low_rank.rank = 0;
     if (matmul_skinny(device, &op) || cuda_matmul_residual(device, &op, (Dropout){0}) ||
-        matmul_small(device, &op) || try_library(device, &op))
+        matmul_small(device, &op) || matmul_fp32(device, &op) || try_library(device, &op))
         return;
 
     if (op.residual)

@@ -36,6 +36,10 @@ bool matmul_small_activation_backward(Device *device, const Matmul *op,
 bool matmul_skinny(Device *device, const Matmul *op);
 bool matmul_skinny_activation(Device *device, const Matmul *op, const Activation *activation);
 
+/* Large fp32 matmuls on Hopper's tensor cores, at full precision. */
+bool matmul_fp32(Device *device, const Matmul *op);
+bool weight_gradients_fp32(Device *device, const WeightGradients *gradients);
+
 /* The same op with all three strides given. */
 static inline Matmul matmul_with_strides(Matmul op) {
     op.a_stride = op.a_stride ? op.a_stride : op.a_transposed ? op.m : op.k;

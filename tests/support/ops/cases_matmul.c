@@ -84,10 +84,10 @@ static void matmul_case(OpTest *test, TypePair types, Sizes sizes, const char *o
 }
 
 void try_matmul(OpTest *test) {
-    static const Sizes SMALL[] = {{0, 16, 8},     {16, 0, 8},   {24, 16, 0},  {1, 1, 1},
-                                  {37, 2, 64},    {2, 64, 37},  {37, 64, 2},  {7, 1, 312},
-                                  {1, 312, 26},   {26, 37, 19}, {64, 72, 40}, {65, 128, 96},
-                                  {24, 16, 1101}, {267, 301, 9}};
+    static const Sizes SMALL[] = {{0, 16, 8},     {16, 0, 8},    {24, 16, 0},   {1, 1, 1},
+                                  {37, 2, 64},    {2, 64, 37},   {37, 64, 2},   {7, 1, 312},
+                                  {1, 312, 26},   {26, 37, 19},  {64, 72, 40},  {65, 128, 96},
+                                  {24, 16, 1101}, {267, 301, 9}, {260, 132, 68}};
     static const char *const OPTIONS[] = {"",
                                           "b'",
                                           "a'",
@@ -277,7 +277,7 @@ void try_weight_gradients(OpTest *test) {
         {{768, 3072, 130}, {3072, 768, 130}},
         {{1024, 1024, 700}, {3072, 1024, 700}},
         {{64, 64, 0}, {64, 37, 20}}};
-    for (DType type = DTYPE_F16; type <= DTYPE_BF16; type++)
+    for (DType type = DTYPE_F32; type <= DTYPE_BF16; type++)
         for (int number = 0; number < 2 * COUNT_OF(GROUPS); number++) {
             const Sizes *sizes = GROUPS[number / 2];
             const bool biased = number % 2;

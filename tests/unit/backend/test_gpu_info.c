@@ -83,6 +83,15 @@ TEST(rates_are_those_of_the_data_sheets) {
     }
 }
 
+/* Or a run in fp32 would report more than the peak. */
+TEST(only_hopper_multiplies_fp32_on_its_tensor_cores) {
+    const GpuInfo h100 = find("H100"), a100 = find("A100");
+    CHECK_NEAR(gpu_peak_flops(&h100, gpu_math_of(&h100, DTYPE_F32, false)) / 1e12, 989.0 / 6, 1);
+    CHECK(gpu_math_of(&h100, DTYPE_F32, true) == GPU_MATH_TF32);
+    CHECK(gpu_math_of(&a100, DTYPE_F32, false) == GPU_MATH_FP32);
+    CHECK(!gpu_supports(&a100, GPU_MATH_SPLIT_FP32));
+}
+
 TEST(an_unlisted_gpu_is_priced_by_its_properties) {
     const GpuInfo laptop = {.name = "NVIDIA GeForce RTX 3060 Laptop GPU",
                             .capability = 86,
