@@ -8,40 +8,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backend/backend.h"
-#include "base/alloc.h"
 #include "base/log.h"
+#include "tests/support/bench/operands.h"
 
-enum { CALLS = 20, HIDDEN = 1024, INNER = 4096, HEADS = 16, WORDS = 32128 };
-#define RING_BYTES (768 * MIB)
-#define NOISE_BYTES (4 * MIB)
-
-/* Sequences laid end to end, with what ops need to know of them on the device. */
-typedef struct {
-    int32_t sequences, longest;
-    int64_t rows;
-    int32_t *offsets, *zeros;
-    uint64_t *keys;
-    Lookup words, types;
-} Batch;
-
-typedef struct {
-    char *base;
-    int64_t next;
-} Ring;
-
-typedef struct {
-    Device *device;
-    const char *filter;
-    Ring inputs[3], outputs; /* by DType */
-    double *total;
-
-    /* What is being timed. */
-    DType type;
-    bool t5;
-    const Batch *batch, *encoded;
-    int64_t bytes; /* of the operands taken so far */
-} Bench;
+enum { CALLS = 20, HIDDEN = 1024, INNER = 4096, HEADS = 16 };
 
 typedef struct Case Case;
 struct Case {
@@ -53,89 +23,6 @@ struct Case {
     bool backward, weights, gated, wide, causal, cross, disentangled, fused, drops, local;
 };
 
-static void *allocate(Device *device, int64_t bytes) {
-    void *block = device->backend->allocate(device, bytes);
-    if (!block)
-        fatal_error("the card has no room for %s", format_bytes(bytes).text);
-    return block;
-}
-
-/* Frees `host`. */
-static void *upload(Device *device, void *host, int64_t bytes) {
-    void *block = allocate(device, bytes);
-    device_copy(device, STREAM_COMPUTE, block, host, bytes);
-    device_finish(device);
-    free(host);
-    return block;
-}
-
-static Ring random_ring(Device *device, DType type) {
-    const int64_t count = NOISE_BYTES / dtype_size(type);
-    void *host = xmalloc(NOISE_BYTES);
-    for (int64_t i = 0; i < count; i++) {
-        const float value = (float)(2 * random_unit(random_at(type, i)) - 1);
-        dtype_from_floats(type, &value, dtype_at(type, host, i), 1);
-    }
-    void *noise = upload(device, host, NOISE_BYTES);
-    const Ring ring = {.base = allocate(device, RING_BYTES)};
-    for (int64_t at = 0; at < RING_BYTES; at += NOISE_BYTES)
-        device_copy(device, STREAM_COMPUTE, ring.base + at, noise, NOISE_BYTES);
-    device_finish(device);
-    device->backend->release(device, noise);
-    return ring;
-}
-
-static void *take(Ring *ring, int64_t bytes) {
-    ASSERT(bytes <= RING_BYTES);
-    const int64_t at = ring->next + bytes <= RING_BYTES ? ring->next : 0;
-    ring->next = round_up(at + bytes, 256);
-    return ring->base + at;
-}
-
-static void *input(Bench *b, DType type, int64_t count) {
-    b->bytes += count * dtype_size(type);
-    return take(&b->inputs[type], count * dtype_size(type));
-}
-
-static void *output(Bench *b, DType type, int64_t count) {
-    b->bytes += count * dtype_size(type);
-    return take(&b->outputs, count * dtype_size(type));
-}
-
-static Lookup random_lookup(Device *device, int64_t rows, int32_t limit) {
-    int32_t *ids = NEW(int32_t, rows), *order = NEW(int32_t, rows),
-            *starts = NEW(int32_t, limit + 1);
-    for (int64_t row = 0; row < rows; row++) {
-        ids[row] = (int32_t)random_below(random_at(limit, row), limit);
-        starts[ids[row] + 1]++;
-    }
-    for (int32_t id = 0; id < limit; id++)
-        starts[id + 1] += starts[id];
-    for (int32_t row = 0; row < rows; row++)
-        order[starts[ids[row]]++] = row;
-    free(starts);
-    return (Lookup){upload(device, ids, 4 * rows), upload(device, order, 4 * rows)};
-}
-
-/* Lengths rise evenly from `length - spread` to `length + spread`. */
-static Batch batch_new(Device *device, int32_t sequences, int32_t length, int32_t spread) {
-    const int64_t rows = (int64_t)sequences * length;
-    int32_t *offsets = NEW(int32_t, sequences + 1);
-    for (int32_t s = 0; s < sequences; s++)
-        offsets[s + 1] = offsets[s] + length + spread * (2 * s + 1 - sequences) / (sequences - 1);
-    uint64_t *keys = NEW(uint64_t, rows);
-    for (int64_t row = 0; row < rows; row++)
-        keys[row] = random_mix(row);
-    return (Batch){.sequences = sequences,
-                   .longest = length + spread,
-                   .rows = rows,
-                   .offsets = upload(device, offsets, 4 * (sequences + 1L)),
-                   .zeros = upload(device, NEW(int32_t, 2 * sequences), 8L * sequences),
-                   .keys = upload(device, keys, 8 * rows),
-                   .words = random_lookup(device, rows, WORDS),
-                   .types = random_lookup(device, rows, 2)};
-}
-
 static Dropout dropout(const Bench *b) {
     return (Dropout){.keys = b->batch->keys, .rate = 0.1f};
 }
@@ -146,11 +33,11 @@ static DType stream_type(const Bench *b) {
 
 /* BERT has biases, and T5 none. */
 static void *bias(Bench *b, int64_t width) {
-    return b->t5 ? NULL : input(b, b->type, width);
+    return b->t5 ? NULL : bench_input(b, b->type, width);
 }
 
 static void *dbias(Bench *b, int64_t width) {
-    return b->t5 ? NULL : output(b, b->type, width);
+    return b->t5 ? NULL : bench_output(b, b->type, width);
 }
 
 /* A linear layer's output, or the gradient of its input or of its weights. */
@@ -164,9 +51,9 @@ static double product(Bench *b, const Case *c) {
     op.type = b->type;
     op.out_type = c->wide && !c->backward && !c->weights ? stream_type(b) : b->type;
     op.scale = 1;
-    op.a = input(b, op.type, op.m * op.k);
-    op.b = input(b, op.type, op.k * op.n);
-    op.c = output(b, op.out_type, op.m * op.n);
+    op.a = bench_input(b, op.type, op.m * op.k);
+    op.b = bench_input(b, op.type, op.k * op.n);
+    op.c = bench_output(b, op.out_type, op.m * op.n);
     op.bias = op.b_transposed && c->out == 3L * HIDDEN ? bias(b, op.n) : NULL;
     op_matmul(b->device, &op);
     return 2.0 * (double)(op.m * op.n * op.k);
@@ -174,12 +61,12 @@ static double product(Bench *b, const Case *c) {
 
 /* Operations are counted as if every sequence had the mean length, and no mask. */
 static double attention(Bench *b, const Case *c) {
-    const Batch *queries = b->batch, *keys = c->cross ? b->encoded : b->batch;
+    const BenchBatch *queries = b->batch, *keys = c->cross ? b->encoded : b->batch;
     const int64_t stride = 3L * HIDDEN, distances = (2L * keys->longest - 1) * HEADS;
-    void *(*result)(Bench *, DType, int64_t) = c->backward ? input : output;
-    const void *qkv = input(b, b->type, keys->rows * stride);
+    void *(*result)(Bench *, DType, int64_t) = c->backward ? bench_input : bench_output;
+    const void *qkv = bench_input(b, b->type, keys->rows * stride);
     const void *tables =
-        c->disentangled ? input(b, b->type, (2L * keys->longest - 1) * stride) : NULL;
+        c->disentangled ? bench_input(b, b->type, (2L * keys->longest - 1) * stride) : NULL;
     const Attention op = {
         .type = b->type,
         .sequences = queries->sequences,
@@ -200,7 +87,7 @@ static double attention(Bench *b, const Case *c) {
         .scale = 0.125f,
         .causal = c->causal,
         .window = c->local ? 64 : 0,
-        .bias = b->t5 && !c->cross ? input(b, DTYPE_F32, distances) : NULL,
+        .bias = b->t5 && !c->cross ? bench_input(b, DTYPE_F32, distances) : NULL,
         .positions = {tables ? dtype_at(b->type, tables, HIDDEN) : NULL, tables, stride},
         .dropout = c->local ? (Dropout){0} : dropout(b),
         .out = result(b, b->type, queries->rows * HIDDEN),
@@ -211,17 +98,17 @@ static double attention(Bench *b, const Case *c) {
         op_attention(b->device, &op);
         return flops;
     }
-    void *dqkv = output(b, b->type, keys->rows * stride);
-    void *dtables = tables ? output(b, b->type, (2L * keys->longest - 1) * stride) : NULL;
+    void *dqkv = bench_output(b, b->type, keys->rows * stride);
+    void *dtables = tables ? bench_output(b, b->type, (2L * keys->longest - 1) * stride) : NULL;
     op_attention_backward(b->device,
                           &(AttentionBackward){
                               .forward = op,
-                              .dout = input(b, b->type, queries->rows * HIDDEN),
+                              .dout = bench_input(b, b->type, queries->rows * HIDDEN),
                               .dq = dqkv,
                               .dk = dtype_at(b->type, dqkv, HIDDEN),
                               .dv = dtype_at(b->type, dqkv, 2L * HIDDEN),
-                              .dbias = op.bias ? output(b, DTYPE_F32, distances) : NULL,
-                              .scratch = take(&b->outputs, attention_scratch_bytes(&op)),
+                              .dbias = op.bias ? bench_output(b, DTYPE_F32, distances) : NULL,
+                              .scratch = ring_take(&b->outputs, attention_scratch_bytes(&op)),
                               .dposition_keys = tables ? dtype_at(b->type, dtables, HIDDEN) : NULL,
                               .dposition_queries = dtables,
                           });
@@ -235,17 +122,17 @@ static double add_norm(Bench *b, const Case *c) {
         .sum_type = stream_type(b),
         .rows = rows,
         .width = c->in,
-        .x = input(b, stream_type(b), count),
+        .x = bench_input(b, stream_type(b), count),
         .bias = bias(b, c->in),
-        .residual = input(b, stream_type(b), count),
+        .residual = bench_input(b, stream_type(b), count),
         .dropout = dropout(b),
-        .sum = output(b, stream_type(b), count),
+        .sum = bench_output(b, stream_type(b), count),
         .rms = b->t5,
         .epsilon = 1e-6f,
-        .gain = input(b, b->type, c->in),
+        .gain = bench_input(b, b->type, c->in),
         .shift = bias(b, c->in),
-        .y = output(b, b->type, count),
-        .stats = output(b, DTYPE_F32, 2 * rows),
+        .y = bench_output(b, b->type, count),
+        .stats = bench_output(b, DTYPE_F32, 2 * rows),
     };
     op_add_norm(b->device, &op);
     return 0;
@@ -259,9 +146,9 @@ static double product_and_sum(Bench *b, const Case *c) {
                  rows,
                  c->out,
                  c->in,
-                 input(b, b->type, rows * c->in),
-                 input(b, b->type, c->in * c->out),
-                 output(b, DTYPE_F32, count),
+                 bench_input(b, b->type, rows * c->in),
+                 bench_input(b, b->type, c->in * c->out),
+                 bench_output(b, DTYPE_F32, count),
                  .b_transposed = !c->backward,
                  .scale = 1};
     AddNorm sum = {b->type,
@@ -269,7 +156,7 @@ static double product_and_sum(Bench *b, const Case *c) {
                    rows,
                    c->out,
                    op.c,
-                   .residual = input(b, DTYPE_F32, count),
+                   .residual = bench_input(b, DTYPE_F32, count),
                    .dropout = dropout(b),
                    .sum = op.c};
     if (c->drops) {
@@ -291,17 +178,17 @@ static double add_norm_backward(Bench *b, const Case *c) {
         .sum_type = stream_type(b),
         .rows = rows,
         .width = c->in,
-        .dy = input(b, b->type, count),
-        .dsum_in = b->t5 ? input(b, DTYPE_F32, count) : NULL,
+        .dy = bench_input(b, b->type, count),
+        .dsum_in = b->t5 ? bench_input(b, DTYPE_F32, count) : NULL,
         .rms = b->t5,
-        .sum = input(b, stream_type(b), count),
-        .gain = input(b, b->type, c->in),
-        .stats = input(b, DTYPE_F32, 2 * rows),
+        .sum = bench_input(b, stream_type(b), count),
+        .gain = bench_input(b, b->type, c->in),
+        .stats = bench_input(b, DTYPE_F32, 2 * rows),
         .dropout = dropout(b),
-        .dsum = output(b, stream_type(b), count),
-        .dx = output(b, b->type, count),
+        .dsum = bench_output(b, stream_type(b), count),
+        .dx = bench_output(b, b->type, count),
         .dbias = dbias(b, c->in),
-        .dgain = output(b, b->type, c->in),
+        .dgain = bench_output(b, b->type, c->in),
         .dshift = dbias(b, c->in),
     };
     op_add_norm_backward(b->device, &op);
@@ -316,11 +203,11 @@ static Activation activation_op(Bench *b, const Case *c) {
         .gated = c->gated,
         .rows = b->batch->rows,
         .width = c->in,
-        .x = (c->backward || !c->out ? input : output)(b, b->type, count << c->gated),
+        .x = (c->backward || !c->out ? bench_input : bench_output)(b, b->type, count << c->gated),
         .bias = c->gated ? NULL : bias(b, c->in),
         .dropout = b->t5 ? dropout(b) : (Dropout){0},
         .scale = 1,
-        .y = c->backward ? NULL : output(b, b->type, count),
+        .y = c->backward ? NULL : bench_output(b, b->type, count),
     };
 }
 
@@ -329,8 +216,8 @@ static double activation(Bench *b, const Case *c) {
     const int64_t count = op.rows * op.width;
     if (c->backward)
         op_activation_backward(b->device,
-                               &(ActivationBackward){op, input(b, b->type, count),
-                                                     output(b, b->type, count << c->gated),
+                               &(ActivationBackward){op, bench_input(b, b->type, count),
+                                                     bench_output(b, b->type, count << c->gated),
                                                      .dbias = dbias(b, c->in)});
     else
         op_activation(b->device, &op);
@@ -347,14 +234,14 @@ static double matmul_activation(Bench *b, const Case *c) {
                  .k = c->out,
                  .b_transposed = !c->backward,
                  .scale = 1};
-    op.a = input(b, op.type, op.m * op.k);
-    op.b = input(b, op.type, op.k * op.n);
-    op.c = c->backward ? output(b, op.type, op.m * op.n) : (void *)activation.x;
+    op.a = bench_input(b, op.type, op.m * op.k);
+    op.b = bench_input(b, op.type, op.k * op.n);
+    op.c = c->backward ? bench_output(b, op.type, op.m * op.n) : (void *)activation.x;
     if (c->backward)
         op_matmul_activation_backward(
             b->device, &op,
             &(ActivationBackward){activation, op.c,
-                                  c->gated ? output(b, op.type, 2 * op.m * op.n) : op.c,
+                                  c->gated ? bench_output(b, op.type, 2 * op.m * op.n) : op.c,
                                   .dbias = c->gated ? NULL : dbias(b, c->in)},
             NULL);
     else
@@ -376,9 +263,9 @@ static double weight_gradients(Bench *b, const Case *c) {
                                       out,
                                       in,
                                       rows,
-                                      input(b, b->type, rows * out),
-                                      input(b, b->type, rows * in),
-                                      output(b, b->type, out * in),
+                                      bench_input(b, b->type, rows * out),
+                                      bench_input(b, b->type, rows * in),
+                                      bench_output(b, b->type, out * in),
                                       .a_transposed = true,
                                       .scale = 1};
         flops += 2.0 * (double)(rows * in * out);
@@ -391,8 +278,8 @@ static double weight_gradients(Bench *b, const Case *c) {
 static double column_sum(Bench *b, const Case *c) {
     const int64_t rows = b->batch->rows;
     op_column_sum(b->device,
-                  &(ColumnSum){b->type, rows, c->in, c->in, input(b, b->type, rows * c->in),
-                               output(b, b->type, c->in)});
+                  &(ColumnSum){b->type, rows, c->in, c->in, bench_input(b, b->type, rows * c->in),
+                               bench_output(b, b->type, c->in)});
     return 0;
 }
 
@@ -401,7 +288,7 @@ enum { LORA_RANK = 16 };
 static Adapters adapters(Bench *b, int64_t width, int32_t count, bool transposed) {
     Adapters all = {b->type, count, LORA_RANK, width, .transposed = transposed};
     for (int i = 0; i < count; i++) {
-        all.weights[i] = input(b, b->type, LORA_RANK * width);
+        all.weights[i] = bench_input(b, b->type, LORA_RANK * width);
         all.first_columns[i] = transposed ? i * width : 0;
     }
     return all;
@@ -416,13 +303,13 @@ static double lora(Bench *b, const Case *c) {
                          .projection_scale = 1,
                          .gradient_scale = 1};
     op.wide_stride = op.adapters.first_columns[op.adapters.count - 1] + width;
-    op.wide = input(b, b->type, rows * op.wide_stride);
+    op.wide = bench_input(b, b->type, rows * op.wide_stride);
     if (!c->backward)
-        op.projection = output(b, b->type, rows * thin_width(&op.adapters));
+        op.projection = bench_output(b, b->type, rows * thin_width(&op.adapters));
     if (c->backward || c->out)
-        op.thin = input(b, b->type, rows * thin_width(&op.adapters));
+        op.thin = bench_input(b, b->type, rows * thin_width(&op.adapters));
     for (int i = 0; op.thin && i < op.adapters.count; i++)
-        op.gradients[i] = output(b, b->type, LORA_RANK * width);
+        op.gradients[i] = bench_output(b, b->type, LORA_RANK * width);
     op.scratch = b->device->workspace; /* in a run too it is the same memory every time */
     ASSERT(adapter_scratch_bytes(&op) <= device_workspace_bytes(DEVICE_CUDA));
     op_adapter_matmuls(b->device, &op);
@@ -432,8 +319,8 @@ static double lora(Bench *b, const Case *c) {
 static double lora_expand(Bench *b, const Case *c) {
     AdapterExpand op = {adapters(b, c->in, c->fused ? 3 : 1, false), b->batch->rows,
                         .dropout = dropout(b), .scale = 1, .wide_type = b->type};
-    op.thin = input(b, b->type, op.rows * thin_width(&op.adapters));
-    op.wide = output(b, b->type, op.rows * c->in);
+    op.thin = bench_input(b, b->type, op.rows * thin_width(&op.adapters));
+    op.wide = bench_output(b, b->type, op.rows * c->in);
     b->bytes += op.rows * c->in * dtype_size(b->type);
     op_adapter_expand(b->device, &op);
     return 0;
@@ -442,10 +329,10 @@ static double lora_expand(Bench *b, const Case *c) {
 static double gather(Bench *b, const Case *c) {
     const int64_t rows = b->batch->rows;
     Gather op = {.type = b->type, .out_type = stream_type(b), .rows = rows, .width = HIDDEN};
-    op.from[0].table = take(&b->inputs[b->type], c->in * HIDDEN * dtype_size(b->type));
+    op.from[0].table = ring_take(&b->inputs[b->type], c->in * HIDDEN * dtype_size(b->type));
     op.from[0].ids = b->batch->words.ids;
     b->bytes += rows * HIDDEN * dtype_size(b->type);
-    op.out = output(b, op.out_type, rows * HIDDEN);
+    op.out = bench_output(b, op.out_type, rows * HIDDEN);
     op_gather(b->device, &op);
     return 0;
 }
@@ -457,10 +344,10 @@ static double scatter(Bench *b, const Case *c) {
         .rows = b->batch->rows,
         .width = HIDDEN,
         .table_rows = c->in,
-        .dy = input(b, stream_type(b), b->batch->rows * HIDDEN),
+        .dy = bench_input(b, stream_type(b), b->batch->rows * HIDDEN),
         .lookup = c->in == WORDS ? b->batch->words : b->batch->types,
         .frozen_id = -1,
-        .dtable = output(b, b->type, c->in * HIDDEN),
+        .dtable = bench_output(b, b->type, c->in * HIDDEN),
     };
     op_scatter(b->device, &op);
     return 0;
@@ -468,8 +355,8 @@ static double scatter(Bench *b, const Case *c) {
 
 static double accumulate(Bench *b, const Case *c) {
     const int64_t count = c->in * c->out;
-    op_convert(b->device, &(Convert){b->type, DTYPE_F32, count, input(b, b->type, count),
-                                     output(b, DTYPE_F32, count), .add = true});
+    op_convert(b->device, &(Convert){b->type, DTYPE_F32, count, bench_input(b, b->type, count),
+                                     bench_output(b, DTYPE_F32, count), .add = true});
     b->bytes += count * dtype_size(DTYPE_F32);
     return 0;
 }
@@ -477,9 +364,9 @@ static double accumulate(Bench *b, const Case *c) {
 static Loss loss(Bench *b, int64_t width, int64_t stride) {
     const int64_t rows = b->batch->rows;
     return (Loss){rows,     width,
-                  stride,   input(b, DTYPE_F32, rows * stride),
-                  b->total, output(b, b->type, rows * stride),
-                  b->type,  input(b, DTYPE_F32, 1)};
+                  stride,   bench_input(b, DTYPE_F32, rows * stride),
+                  b->total, bench_output(b, b->type, rows * stride),
+                  b->type,  bench_input(b, DTYPE_F32, 1)};
 }
 
 static double cross_entropy(Bench *b, const Case *c) {
@@ -489,7 +376,7 @@ static double cross_entropy(Bench *b, const Case *c) {
 }
 
 static double answer_loss(Bench *b, const Case *c) {
-    const Batch *batch = b->batch;
+    const BenchBatch *batch = b->batch;
     op_answer_loss(b->device,
                    &(AnswerLoss){loss(b, 2, 8), batch->sequences, batch->offsets, batch->zeros});
     return 0;
@@ -497,9 +384,9 @@ static double answer_loss(Bench *b, const Case *c) {
 
 static double top_k(Bench *b, const Case *c) {
     const int64_t rows = 4L * b->batch->sequences, k = c->out;
-    op_top_k(b->device,
-             &(TopK){rows, c->in, c->in, input(b, DTYPE_F32, rows * c->in), (int32_t)k,
-                     output(b, DTYPE_F32, rows * k), .scores = output(b, DTYPE_F32, rows * k)});
+    op_top_k(b->device, &(TopK){rows, c->in, c->in, bench_input(b, DTYPE_F32, rows * c->in),
+                                (int32_t)k, bench_output(b, DTYPE_F32, rows * k),
+                                .scores = bench_output(b, DTYPE_F32, rows * k)});
     return 0;
 }
 
@@ -608,7 +495,7 @@ static void time_cases(Bench *b, const Case *cases) {
     }
 }
 
-static void time_batch(Bench *b, const char *title, const Batch *batch, const Case *own) {
+static void time_batch(Bench *b, const char *title, const BenchBatch *batch, const Case *own) {
     printf("%s, %s, %s rows\n", title, dtype_name(b->type), format_count(batch->rows).text);
     b->batch = batch;
     time_cases(b, LAYER);
@@ -621,7 +508,7 @@ static double time_queueing(Bench *b, int64_t first) {
     device_finish(b->device);
     const double start = clock_seconds();
     for (int64_t i = 0; i < COUNTS; i++) {
-        b->batch = &(Batch){.rows = first + 37 * i};
+        b->batch = &(BenchBatch){.rows = first + 37 * i};
         product(b,
                 &(Case){.in = HIDDEN, .out = INNER, .backward = i % 3 == 1, .weights = i % 3 == 2});
     }
@@ -637,14 +524,10 @@ int main(int argc, char **argv) {
         return EXIT_DONE;
     }
     puts(device->name);
-    device->workspace = allocate(device, device_workspace_bytes(DEVICE_CUDA));
-    Bench b = {.device = device, .filter = argc > 1 ? argv[1] : "", .type = DTYPE_F16};
-    for (DType type = DTYPE_F32; type <= DTYPE_BF16; type++)
-        b.inputs[type] = random_ring(device, type);
-    b.outputs = random_ring(device, DTYPE_F32);
-    b.total = upload(device, NEW(double, 1), sizeof(double));
+    Bench b = bench_new(device, argc > 1 ? argv[1] : "");
 
-    const Batch full = batch_new(device, 32, 384, 0), ragged = batch_new(device, 32, 172, 110);
+    const BenchBatch full = bench_batch(device, 32, 384, 0),
+                     ragged = bench_batch(device, 32, 172, 110);
     time_batch(&b, "BERT-large", &full, BERT);
     time_batch(&b, "BERT-large", &ragged, BERT);
     if (strstr("product", b.filter)) {
@@ -657,7 +540,8 @@ int main(int argc, char **argv) {
     b.type = DTYPE_F32;
     time_batch(&b, "BERT-large", &full, (const Case[]){{0}});
 
-    const Batch sources = batch_new(device, 16, 512, 0), targets = batch_new(device, 16, 128, 0);
+    const BenchBatch sources = bench_batch(device, 16, 512, 0),
+                     targets = bench_batch(device, 16, 128, 0);
     b.type = DTYPE_BF16;
     b.t5 = true;
     b.encoded = &sources;
