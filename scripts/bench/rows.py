@@ -118,7 +118,7 @@ ROWS = {
     "A": Row(BERT_LARGE, 32, 48, FP16),
     "A-fp8": Row(BERT_LARGE, 32, 36, FP8),
     "A-tf32": Row(BERT_LARGE, 32, 105, {"tf32": True}),
-    "A-fp32": Row(BERT_LARGE, 32, 500),
+    "A-fp32": Row(BERT_LARGE, 32, 290),
     "A-turing": Row(BERT_LARGE, 32, 58, FP16, gpu_profile="T4"),
     "B": Row(BERT_LARGE, 32, 24, FP16, on_squad=True),
     "C": Row(BERT_LARGE, 32, 100, FP16 | OPTIMIZER),
