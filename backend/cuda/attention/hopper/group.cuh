@@ -198,8 +198,8 @@ template <typename P, typename Compute> DEVICE_FN void run_group(P &shared, Comp
             own.take(item, own.kept_count - earlier);
             own.skip_to(own.begin);
             compute(own);
-            fence_async_proxy(); /* TMA's next copy follows the results that went through the tile
-                                  */
+            /* TMA's next copy must come after the results that went through the tile. */
+            fence_async_proxy();
             shared.kept.release(own.kept_count);
             own.kept_count += P::S::GROUPS;
         }

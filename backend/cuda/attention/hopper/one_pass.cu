@@ -42,16 +42,19 @@ template <typename T> struct OnePassGroups : Groups<T, SIDE, 2> {
     static constexpr int COMPUTING_REGISTERS = 168, DQ_REGISTERS = 112, SUPPLYING_REGISTERS = 64;
 };
 
-/* The queries before this one have met an earlier item's keys. */
-DEVICE_FN int first_new_query(const Item &item) {
-    return item.first > 0 ? item.band.end(item.first) : 0;
-}
+/* How an item's queries stand to the other items of its pair. */
+template <typename S> struct Progress {
+    /* The queries before this one have met an earlier item's keys. */
+    DEVICE_FN int first_new(const Item &item) {
+        return item.first > 0 ? item.band.end(item.first) : 0;
+    }
 
-/* The queries from this one on will meet a later item's keys. */
-template <typename S> DEVICE_FN int first_unfinished_query(const Item &item) {
-    const int next = item.first + S::KEPT;
-    return next < item.band.kept ? item.band.begin(next) : item.band.streamed;
-}
+    /* The queries from this one on will meet a later item's keys. */
+    DEVICE_FN int first_unfinished(const Item &item) {
+        const int next = item.first + S::KEPT;
+        return next < item.band.kept ? item.band.begin(next) : item.band.streamed;
+    }
+};
 
 /* ---- Supplying ---- */
 
@@ -130,7 +133,7 @@ DEVICE_FN void load_rows(QueryTiles<S> &to, const Params &op, const Pair &pair, 
 
 template <typename P> DEVICE_FN void load_pairs(P &shared, const Params &op, int warp) {
     load_items(shared, op, warp, [&](const Item &item, int query) {
-        if (query >= first_new_query(item))
+        if (query >= Progress<typename P::S>::first_new(item))
             find_stats<typename P::S>(shared.stats_at(item.first_stats, query), op, item.pair,
                                       query);
     });
@@ -171,28 +174,6 @@ DEVICE_FN void dk_dv_tile(Group<P> &group, const Params &op, unsigned &handed) {
 
 /* ---- dq and dbias ---- */
 
-/* Adds a tile's diagonals to its pair's share of dbias. A row of the share always goes to the same
- * thread, so its additions are in order: they are atomic only so as not to wait for memory. */
-DEVICE_FN void add_to_share(const Params &op, const Pair &pair, int key, int query,
-                            const ScoreGradients &dscores) {
-    const Attention &f = op.forward;
-    const int lowest = key - query - SIDE - (pair.keys - pair.queries) + f.longest_k - 1;
-    const int own = (threadIdx.x - lowest) % GROUP_THREADS, row = lowest + own;
-    float sum = 0;
-    EACH(warp, GROUP_WARPS) {
-        const unsigned at = 16 * (warp + 1) + SIDE - own;
-        sum += at < 16 + SIDE ? dscores.diagonals[warp][at] : 0;
-    }
-    if (row >= 0 && row < count_distances(f))
-        atomicAdd(&share_of(op, pair, 0)[row], sum);
-}
-
-DEVICE_FN void clear_share(const Params &op, const Pair &pair) {
-    float *sums = share_of(op, pair, 0);
-    for (int i = threadIdx.x % GROUP_THREADS; i < count_distances(op.forward); i += GROUP_THREADS)
-        sums[i] = 0;
-}
-
 /* A thread's part of the carried sums of a tile of queries. Only that thread ever touches it. */
 struct CarriedSums {
     float4 *at;
@@ -224,6 +205,30 @@ template <typename P> struct DqGroup {
     const Params &op;
     unsigned taken[S::GROUPS]; /* how many ScoreGradients have come from each warpgroup */
 
+    /* Adds a tile's diagonals to its pair's share of dbias. A row of the share always goes to the
+     * same thread, so its additions are in order: they are atomic only so as not to wait for
+     * memory. */
+    __device__ __forceinline__ void add_to_share(const Pair &pair, int key, int query,
+                                                 const ScoreGradients &dscores) {
+        const Attention &f = op.forward;
+        const int lowest = key - query - SIDE - (pair.keys - pair.queries) + f.longest_k - 1;
+        const int own = (threadIdx.x - lowest) % GROUP_THREADS, row = lowest + own;
+        float sum = 0;
+        EACH(warp, GROUP_WARPS) {
+            const unsigned at = 16 * (warp + 1) + SIDE - own;
+            sum += at < 16 + SIDE ? dscores.diagonals[warp][at] : 0;
+        }
+        if (row >= 0 && row < count_distances(f))
+            atomicAdd(&share_of(op, pair, 0)[row], sum);
+    }
+
+    __device__ __forceinline__ void clear_share(const Pair &pair) {
+        float *sums = share_of(op, pair, 0);
+        for (int i = threadIdx.x % GROUP_THREADS; i < count_distances(op.forward);
+             i += GROUP_THREADS)
+            sums[i] = 0;
+    }
+
     /* The part of dq from one tile of keys, which is the block's tile number `count`. */
     __device__ __forceinline__ void multiply(Sums &dq, bool add, const Item &item, int key,
                                              int query, unsigned count) {
@@ -241,7 +246,7 @@ template <typename P> struct DqGroup {
         }
         wgmma_commit();
         if (op.dbias)
-            add_to_share(op, item.pair, key, query, dscores);
+            add_to_share(item.pair, key, query, dscores);
         wgmma_wait();
         fence_registers(dq);
         ring.release(turn);
@@ -259,10 +264,10 @@ template <typename P> struct DqGroup {
 
     __device__ __forceinline__ void run_item(const Item &item, int tiles, unsigned earlier) {
         const int first = uniform(item.first), end = uniform(item.end);
-        const int first_new = uniform(first_new_query(item));
-        const int first_unfinished = uniform(first_unfinished_query<S>(item));
+        const int first_new = uniform(Progress<S>::first_new(item));
+        const int first_unfinished = uniform(Progress<S>::first_unfinished(item));
         if (op.dbias && first == 0)
-            clear_share(op, item.pair);
+            clear_share(item.pair);
         for (int tile = 0; tile < tiles; tile++)
             shared.kept.await_value(earlier + tile);
 
