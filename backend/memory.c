@@ -54,7 +54,8 @@ void memory_carve(Memory *memory, MemoryCategory category, void (*carve)(void *c
                   void *context) {
     Arena arena = arena_dry();
     carve(context, &arena);
-    arena = (Arena){memory_device_zeros(memory, category, arena.peak), arena.peak, 0, 0};
+    arena =
+        (Arena){.base = memory_device_zeros(memory, category, arena.peak), .capacity = arena.peak};
     carve(context, &arena);
 }
 

@@ -44,10 +44,11 @@ typedef struct {
     /* In backward, one buffer carries the gradient down the model: a unit finds that of its output
      * there, and leaves that of its input. Until then the head may use it as scratch. */
     void *dhidden;
-    /* A layer with an fp32 stream starts its backward from the gradient of its last branch, which
-     * is `dhidden` through that branch's dropout, in the model's type. If this buffer is given,
-     * each layer leaves that gradient in it for the layer below, which saves a pass. */
+    /* In a layer with an fp32 stream, this carries the gradient through each branch, in the model's
+     * type. It starts as `dhidden` through the last branch's dropout. If the buffer is kept between
+     * layers, each writes that start for the layer below, which saves a pass. */
     void *dbranch;
+    bool keeps_dbranch;
 
     /* Activations that several units share, such as T5's encoder output. */
     void *shared;

@@ -67,11 +67,11 @@ static void take_buffers(Engine *engine, Probe *probe) {
     }
 
     engine->executor.arena =
-        (Arena){memory_device(memory, MEMORY_WORKING, bytes.peak), bytes.peak, 0, 0};
+        (Arena){.base = memory_device(memory, MEMORY_WORKING, bytes.peak), .capacity = bytes.peak};
     memory->taken.bytes[PLACE_DEVICE][MEMORY_WORKING] -= bytes.saved; /* one stack, two parts */
     memory->taken.bytes[PLACE_DEVICE][MEMORY_SAVED] += bytes.saved;
     engine->executor.checkpoints.host =
-        (Arena){memory_pinned(memory, MEMORY_SAVED, bytes.host), bytes.host, 0, 0};
+        (Arena){.base = memory_pinned(memory, MEMORY_SAVED, bytes.host), .capacity = bytes.host};
     memory->device->workspace = memory_device(
         memory, MEMORY_BUFFERS,
         max64(device_workspace_bytes(memory->device->kind), attention_workspace_bytes(plan)));

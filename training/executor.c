@@ -157,6 +157,13 @@ static int64_t backward_height(const Executor *executor, int index, const MicroB
     return micro->frames[index].below_saved;
 }
 
+/* Only layers hold this buffer, so it adds nothing to the head's peak. */
+static int64_t dbranch_bytes(const Model *model, const Unit *unit, const UnitFrame *frame) {
+    if (unit->layer < 0 || !model->architecture.traits.fp32_residual)
+        return 0;
+    return frame->input.bytes / dtype_size(DTYPE_F32) * dtype_size(model->type);
+}
+
 static void backward_unit(Executor *executor, int index, MicroBatch *micro, MicroStep position) {
     const Unit *unit = &executor->model->units[index];
     const int64_t height = backward_height(executor, index, micro);
@@ -168,7 +175,10 @@ static void backward_unit(Executor *executor, int index, MicroBatch *micro, Micr
     pass.shared = checkpoint_read(checkpoints, &micro->shared);
     pass.shared_gradients = checkpoint_write(checkpoints, &micro->shared_gradients);
     pass.dhidden = checkpoint_write(checkpoints, &micro->dhidden);
-    pass.dbranch = micro->dbranch;
+    executor->arena.top = height;
+    pass.dbranch = arena_hold_end(&executor->arena, dbranch_bytes(executor->model, unit, frame));
+    /* In layer-major order the other micro-batches use the buffer before the next layer does. */
+    pass.keeps_dbranch = !executor->group.layer_major;
     prefetch(executor, index, micro, -1);
     if (unit->loss)
         device_zero(executor->device, pass.shared_gradients, micro->shared_gradients.bytes);
@@ -176,7 +186,6 @@ static void backward_unit(Executor *executor, int index, MicroBatch *micro, Micr
 
     if (index < executor->group.recomputed_units) {
         const Lap lap = lap_begin(executor->device, PHASE_RECOMPUTE, unit->name);
-        executor->arena.top = height;
         run_forward(executor, index, &pass);
         lap_end(executor->device, lap);
     }
@@ -185,6 +194,7 @@ static void backward_unit(Executor *executor, int index, MicroBatch *micro, Micr
     const Lap lap = lap_begin(executor->device, PHASE_BACKWARD, unit->name);
     executor->arena.top = height;
     run_backward(executor, index, &pass);
+    executor->arena.held = 0;
     if (index > executor->model->first_trainable_unit) {
         checkpoint_send(checkpoints, &micro->dhidden, frame->input.bytes);
         checkpoint_send(checkpoints, &micro->shared_gradients, micro->shared_gradients.bytes);

@@ -1,6 +1,5 @@
 #include "training/micro_batch.h"
 
-#include <limits.h>
 #include <string.h>
 
 #include "base/containers.h"
@@ -53,13 +52,6 @@ static int first_unit_kept_on_device(const MicroBatchGroup *group) {
     return group->recomputed_units + group->layer_major;
 }
 
-static bool hands_on_dbranch(const MicroBatchGroup *group) {
-    const Model *model = group->model;
-    const bool reaches_layers = model->first_trainable_unit < units_to_recompute(model, INT_MAX);
-    return model->architecture.family->traits.fp32_residual && reaches_layers &&
-           !group->layer_major;
-}
-
 /* The buffers that a micro-batch carries from unit to unit. */
 static void place_carried(const MicroBatchGroup *group, MicroBatch *micro, Arena *arena,
                           Checkpoints *checkpoints) {
@@ -85,8 +77,6 @@ static void place_carried(const MicroBatchGroup *group, MicroBatch *micro, Arena
         if (!checkpoint->slot)
             checkpoint->device = arena_push(arena, checkpoint->bytes);
     }
-    const int64_t elements = micro->dhidden.bytes / dtype_size(DTYPE_F32);
-    micro->dbranch = hands_on_dbranch(group) ? arena_matrix(arena, model->type, 1, elements) : NULL;
 }
 
 static void place_inputs(const MicroBatchGroup *group, MicroBatch *micro, Arena *arena,

@@ -28,7 +28,6 @@ typedef struct {
     double *loss;             /* on the device: where its loss is added */
     const float *loss_weight; /* on the device */
     Checkpoint shared, shared_gradients, dhidden;
-    void *dbranch;     /* see Pass; NULL in layer-major order, where each would need its own */
     UnitFrame *frames; /* by unit */
     bool shares_slots; /* other micro-batches use its slots between its units */
 } MicroBatch;

@@ -28,8 +28,8 @@ typedef struct {
     Pick attended;
     LinearCall projection;
     Dropout projection_dropout;
-    void *mlp_input;
     int64_t mlp_mark; /* backward pops to here before it runs the attention */
+    void *mlp_input;
     NormInput middle;
     LinearCall up, down;
 } Saved;
@@ -61,8 +61,8 @@ static Saved push_saved(const Unit *unit, const Pass *pass) {
     s.projection_dropout =
         unit_dropout(unit, pass, SITE_PROJECTION, out_keys, a->dropout.attention);
 
-    s.mlp_input = pass_push(pass, out_rows, a->width);
     s.mlp_mark = pass->arena->top;
+    s.mlp_input = pass_push(pass, out_rows, a->width);
     s.middle = norm_push_input(pass, DTYPE_F32, out_rows, a->width);
     s.up = linear_call(pass, &layer->up, out_rows, s.mlp_input);
     linear_add_activation(
@@ -134,24 +134,22 @@ static AddNormBackward into_stream(const Pass *pass, const Norm *norm, const Nor
     return op;
 }
 
-/* A gradient takes the place of a saved tensor that has had its last use. */
 static void backward(const Unit *unit, const Pass *pass) {
     const Layer *layer = unit->layout;
     const Saved s = push_saved(unit, pass);
     const int64_t rows = s.input.rows, width = layer->qkv.in;
     const RowKind kind = layer->projection.row_kind;
 
-    /* It holds the gradient of the MLP's output, and then that of its input. */
-    void *dmlp = pass->dbranch ? pass->dbranch : pass_push(pass, s.up.rows, width);
-    if (!pass->dbranch || unit->layer == pass->model->architecture.layers - 1)
-        round_to_model_type(pass, s.up.rows * width, pass->dhidden, dmlp);
-    linear_pair_backward(pass, &s.up, &s.down, (LinearGradients){.dy = dmlp, .dx = dmlp});
-    void *dprojected = s.mlp_input;
+    /* In turn the gradient of the MLP's output, of its input, and of the projection's output. */
+    void *dbranch = pass->dbranch;
+    if (!pass->keeps_dbranch || unit->layer == pass->model->architecture.layers - 1)
+        round_to_model_type(pass, s.up.rows * width, pass->dhidden, dbranch);
+    linear_pair_backward(pass, &s.up, &s.down, (LinearGradients){.dy = dbranch, .dx = dbranch});
     const Pick dmiddle = pick_from(pass, kind, DTYPE_F32, width, pass->dhidden);
-    AddNormBackward second = into_stream(pass, &layer->mlp_norm, &s.middle, dmlp);
+    AddNormBackward second = into_stream(pass, &layer->mlp_norm, &s.middle, dbranch);
     second.dropout = s.projection_dropout;
     second.dsum = dmiddle.picked;
-    second.dx = dprojected;
+    second.dx = dbranch;
     op_add_norm_backward(pass->device, &second);
     pick_backward(pass, &dmiddle);
     pass->arena->top = s.mlp_mark;
@@ -160,9 +158,9 @@ static void backward(const Unit *unit, const Pass *pass) {
         pick_from(pass, kind, pass->model->type, width, pass_push(pass, rows, width));
     void *dqkv = pass_push(pass, rows, layer->qkv.out);
     WeightGradients group = {0};
-    linear_backward(pass, &s.projection,
-                    (LinearGradients){
-                        .dy = dprojected, .dx = dattended.picked, .group = &group, .defers = true});
+    linear_backward(
+        pass, &s.projection,
+        (LinearGradients){.dy = dbranch, .dx = dattended.picked, .group = &group, .defers = true});
     pick_backward(pass, &dattended);
     const AttentionBackward attention =
         self_attention_backward_op(pass, &s.attention, dattended.all, dqkv);
@@ -172,7 +170,7 @@ static void backward(const Unit *unit, const Pass *pass) {
     linear_backward(pass, &s.to_qkv, (LinearGradients){.dy = dqkv, .dx = dinput, .group = &group});
     if (layer->norms_input) {
         AddNormBackward first = into_stream(pass, &layer->attention_norm, &s.input, dinput);
-        first.dx = pass->dbranch;
+        first.dx = pass->keeps_dbranch ? dbranch : NULL;
         op_add_norm_backward(pass->device, &first);
     } else {
         op_convert(pass->device, &(Convert){pass->model->type, DTYPE_F32, rows * width, dinput,

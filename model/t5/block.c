@@ -29,7 +29,7 @@ typedef struct {
     NormInput stream; /* the branch before writes here, and the sum replaces its result */
     Dropout dropout;  /* of that result */
     void *normed;
-    int64_t mark; /* the arena's height just above `normed` */
+    int64_t mark; /* the arena's height below this branch's tensors */
 } Fork;
 
 /* What forward leaves for backward, in the order of pushing. */
@@ -61,8 +61,8 @@ static Dropout dropout(const Unit *unit, const Pass *pass, int site) {
 }
 
 static Fork push_fork(const Pass *pass, const Norm *norm, int64_t rows, Dropout dropout) {
-    Fork fork = {.norm = norm, .dropout = dropout, .normed = pass_push(pass, rows, norm->width)};
-    fork.mark = pass->arena->top;
+    Fork fork = {.norm = norm, .dropout = dropout, .mark = pass->arena->top};
+    fork.normed = pass_push(pass, rows, norm->width);
     fork.stream = norm_push_input(pass, DTYPE_F32, rows, norm->width);
     return fork;
 }
@@ -228,25 +228,41 @@ static void forward(const Unit *unit, const Pass *pass) {
         op_add_norm(pass->device, &rest);
 }
 
-/* Adds the gradient of the normed stream to `dhidden`, and returns that of the result of the branch
- * before. It takes the place of `normed`, and the rest of this branch is popped. */
-static void *fork_backward(const Pass *pass, const Fork *fork, const void *dnormed) {
-    AddNormBackward op = norm_backward_op(pass, fork->norm, &fork->stream, dnormed, pass->dhidden);
-    op.dsum_in = pass->dhidden;
-    op.dropout = fork->dropout;
-    op.dx = fork->normed;
-    op_add_norm_backward(pass->device, &op);
-    pass->arena->top = fork->mark;
-    return fork->normed;
-}
-
 /* Each branch finds the gradient of its result in `dbranch`, and leaves that of its input there. */
 
-static void feed_forward_backward(const Pass *pass, const Saved *s, void *dbranch) {
+/* The op that adds the gradient of a branch's input to `dhidden`. */
+static AddNormBackward into_stream(const Pass *pass, const Fork *fork) {
+    AddNormBackward op =
+        norm_backward_op(pass, fork->norm, &fork->stream, pass->dbranch, pass->dhidden);
+    op.dsum_in = pass->dhidden;
+    return op;
+}
+
+/* Leaves a branch, and pops it, for the one before. */
+static void fork_backward(const Pass *pass, const Fork *fork) {
+    AddNormBackward op = into_stream(pass, fork);
+    op.dropout = fork->dropout;
+    op.dx = pass->dbranch;
+    op_add_norm_backward(pass->device, &op);
+    pass->arena->top = fork->mark;
+}
+
+static void feed_forward_backward(const Pass *pass, const Block *block, const Saved *s) {
+    const Architecture *a = &pass->model->architecture;
+    const int blocks = block->stack == T5_DECODER ? a->decoder_layers : a->layers;
+    void *dbranch = pass->dbranch;
+    if (!pass->keeps_dbranch || block->index == blocks - 1)
+        op_add_norm_backward(pass->device, &(AddNormBackward){.type = pass->model->type,
+                                                              .sum_type = DTYPE_F32,
+                                                              .rows = s->self.stream.rows,
+                                                              .width = block->down.out,
+                                                              .dsum_in = pass->dhidden,
+                                                              .dropout = s->output_dropout,
+                                                              .dx = dbranch});
     linear_pair_backward(pass, &s->up, &s->down, (LinearGradients){.dy = dbranch, .dx = dbranch});
 }
 
-static void cross_backward(const Pass *pass, const Block *block, const Saved *s, void *dbranch) {
+static void cross_backward(const Pass *pass, const Block *block, const Saved *s) {
     const Attention *attention = &s->cross_attention;
     int64_t rows = attention->q_rows, source_rows = attention->k_rows, width = block->query.out;
     void *dattended = pass_push(pass, rows, width);
@@ -257,7 +273,7 @@ static void cross_backward(const Pass *pass, const Block *block, const Saved *s,
     WeightGradients group = {0};
     linear_backward(
         pass, &s->cross_out,
-        (LinearGradients){.dy = dbranch, .dx = dattended, .group = &group, .defers = true});
+        (LinearGradients){.dy = pass->dbranch, .dx = dattended, .group = &group, .defers = true});
     op_attention_backward(pass->device,
                           &(AttentionBackward){.forward = *attention,
                                                .dout = dattended,
@@ -273,10 +289,10 @@ static void cross_backward(const Pass *pass, const Block *block, const Saved *s,
                                       .group = &group,
                                       .defers = true});
     linear_backward(pass, &s->to_query,
-                    (LinearGradients){.dy = dquery, .dx = dbranch, .group = &group});
+                    (LinearGradients){.dy = dquery, .dx = pass->dbranch, .group = &group});
 }
 
-static void self_backward(const Pass *pass, const Block *block, const Saved *s, void *dbranch) {
+static void self_backward(const Pass *pass, const Block *block, const Saved *s) {
     int64_t rows = s->self_attention.q_rows;
     void *dattended = pass_push(pass, rows, block->self_out.in);
     void *dqkv = pass_push(pass, rows, block->qkv.out);
@@ -284,49 +300,27 @@ static void self_backward(const Pass *pass, const Block *block, const Saved *s, 
     WeightGradients group = {0};
     linear_backward(
         pass, &s->self_out,
-        (LinearGradients){.dy = dbranch, .dx = dattended, .group = &group, .defers = true});
+        (LinearGradients){.dy = pass->dbranch, .dx = dattended, .group = &group, .defers = true});
     self_attention_backward(pass, &s->self_attention, dattended, dqkv,
                             t5_shared_gradients(pass).bias[block->stack]);
     linear_backward(pass, &s->to_qkv,
-                    (LinearGradients){.dy = dqkv, .dx = dbranch, .group = &group});
-}
-
-/* The gradient of the feed-forward branch's result. */
-static void *last_branch_gradient(const Pass *pass, const Block *block, const Saved *s) {
-    const Architecture *a = &pass->model->architecture;
-    const int blocks = block->stack == T5_DECODER ? a->decoder_layers : a->layers;
-    const int64_t rows = s->self.stream.rows;
-    if (pass->dbranch && block->index < blocks - 1)
-        return pass->dbranch;
-    void *dbranch = pass->dbranch ? pass->dbranch : pass_push(pass, rows, block->down.out);
-    op_add_norm_backward(pass->device, &(AddNormBackward){.type = pass->model->type,
-                                                          .sum_type = DTYPE_F32,
-                                                          .rows = rows,
-                                                          .width = block->down.out,
-                                                          .dsum_in = pass->dhidden,
-                                                          .dropout = s->output_dropout,
-                                                          .dx = dbranch});
-    return dbranch;
+                    (LinearGradients){.dy = dqkv, .dx = pass->dbranch, .group = &group});
 }
 
 static void backward(const Unit *unit, const Pass *pass) {
     const Block *block = unit->layout;
-    Saved s = push_saved(unit, pass);
+    const Saved s = push_saved(unit, pass);
 
-    void *dbranch = last_branch_gradient(pass, block, &s);
-    feed_forward_backward(pass, &s, dbranch);
-    dbranch = fork_backward(pass, &s.feed, dbranch);
-
+    feed_forward_backward(pass, block, &s);
+    fork_backward(pass, &s.feed);
     if (block->stack == T5_DECODER) {
-        cross_backward(pass, block, &s, dbranch);
-        dbranch = fork_backward(pass, &s.cross, dbranch);
+        cross_backward(pass, block, &s);
+        fork_backward(pass, &s.cross);
     }
+    self_backward(pass, block, &s);
 
-    self_backward(pass, block, &s, dbranch);
-    AddNormBackward first =
-        norm_backward_op(pass, s.self.norm, &s.self.stream, dbranch, pass->dhidden);
-    first.dsum_in = pass->dhidden;
-    if (block->index > 0) {
+    AddNormBackward first = into_stream(pass, &s.self);
+    if (pass->keeps_dbranch && block->index > 0) {
         first.dropout = dropout(unit - 1, pass, SITE_OUTPUT);
         first.dx = pass->dbranch;
     }

@@ -280,6 +280,8 @@ static void train(ModelFixture *fixture, Pass pass, bool recompute) {
     pass.training = true;
     pass.loss_weight = &fixture->loss_weight;
     pass.dhidden = arena_push(pass.arena, dhidden);
+    pass.dbranch = arena_push(pass.arena, dhidden);
+    pass.keeps_dbranch = !recompute; /* so that the two modes, which must agree, try both */
     pass.shared_gradients =
         push_zeroed(&pass, model_shared_gradient_bytes(model, &pass.batch->shape));
     pass.tied_gradients = tied ? push_zeroed(&pass, tied * dtype_size(DTYPE_F32)) : NULL;

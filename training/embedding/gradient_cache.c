@@ -92,8 +92,8 @@ GradientCache *gradient_cache_new(Memory *memory, const Plan *plan) {
     const SimilarityBatch largest = push_batch(cache, &measured, examples, texts, &layout);
     similarity_loss_run(cache->loss, &largest, &dry, &measured);
 
-    cache->scratch =
-        (Arena){memory_device(memory, MEMORY_WORKING, measured.peak), measured.peak, 0, 0};
+    cache->scratch = (Arena){.base = memory_device(memory, MEMORY_WORKING, measured.peak),
+                             .capacity = measured.peak};
     cache->embeddings = memory_device_zeros(memory, MEMORY_SAVED, (texts + 1) * row_bytes);
     cache->gradients =
         memory_device_zeros(memory, MEMORY_SAVED, (cache->rank_rows + 1) * row_bytes);

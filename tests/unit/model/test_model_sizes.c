@@ -12,7 +12,7 @@ static int64_t dry_height(const Model *model, const Unit *unit, BatchShape shape
     Pass pass = {
         .device = &device, .model = model, .batch = &batch, .arena = &arena, .training = true};
     pass.trainable = pass.tied = pass.input = pass.gradients = pass.output = pass.dhidden = any;
-    pass.tied_gradients = pass.shared = pass.shared_gradients = any;
+    pass.tied_gradients = pass.shared = pass.shared_gradients = pass.dbranch = any;
     unit->forward(unit, &pass);
     arena.top = 0;
     if (unit->loss)
