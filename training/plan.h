@@ -37,6 +37,11 @@ typedef struct {
     bool layer_major;
 } Plan;
 
+/* Each token of each beam is a row of the decoder's cache, numbered in 32 bits. */
+static inline int64_t most_searched_sources(const SearchOptions *search) {
+    return INT32_MAX / max64((int64_t)search->beams * search->max_tokens, 1);
+}
+
 /* Where a rank's part of a step of `count` examples starts. */
 static inline int32_t rank_first_example(int32_t count, int rank, int ranks) {
     return (int32_t)((int64_t)count * rank / ranks);

@@ -217,6 +217,20 @@ TEST(a_model_larger_than_any_disk_is_refused) {
     CHECK_HOLDS(outcome.err, "of disk where the limit is");
 }
 
+TEST(a_search_too_large_for_any_memory_is_planned_or_refused) {
+    const char *model =
+        test_format("%s --do_train false --do_eval --device_memory_limit 80GiB --num_beams 4",
+                    tiny_t5(1, 8, true));
+    const Json *planned = plan(model, "--max_new_tokens 500000000 --per_device_eval_batch_size 1");
+    CHECK(!json_at(planned, "fits")->boolean);
+    CHECK_INT(number_at(planned, "largest_micro_batch"), 0);
+
+    const Outcome outcome =
+        program("plan %s --max_new_tokens 500000000 --per_device_eval_batch_size 2", model);
+    CHECK_INT(outcome.status, EXIT_BAD_INPUT);
+    CHECK_HOLDS(outcome.err, "lower max_new_tokens, num_beams or per_device_eval_batch_size");
+}
+
 TEST(a_model_larger_than_device_and_host_trains_from_disk) {
     const char *model =
         test_format("%s --bf16 --per_device_train_batch_size 1", tiny_bert(200, 4, true));

@@ -90,6 +90,8 @@ int32_t planner_largest_batch(const Planner *planner, const Plan *plan) {
         batch_longest(plan->model, 1, plan->eval_longest.source, plan->eval_longest.target).tokens);
     const int32_t group = plan_group_size(plan);
     int64_t low = 0, high = MOST_BATCH_TOKENS / max64(length, plan->longest.target) / group;
+    if (!plan_trains(plan))
+        high = min64(high, most_searched_sources(&plan->search));
     while (low < high) {
         *size = (int32_t)((low + high + 1) / 2);
         if (group > 1) /* the activations depend on how many micro-batches there are */

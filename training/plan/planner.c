@@ -22,6 +22,14 @@ static bool check_batch(const char *what, const Model *model, int64_t sequences,
                        what, sequences, most);
 }
 
+static bool check_search(const SearchOptions *search, int64_t sources, Error *error) {
+    return sources <= most_searched_sources(search) ||
+           input_error(error,
+                       "generating %d tokens in %d beams for a batch of %" PRId64 " is too much: "
+                       "lower max_new_tokens, num_beams or per_device_eval_batch_size",
+                       search->max_tokens, search->beams, sources);
+}
+
 /* Sized by the lengths that the config allows and not by the data, so a plan needs no data. */
 static bool plan_as_asked(Planner *planner, const PlanRequest *request, Error *error) {
     const Config *config = request->config;
@@ -38,7 +46,8 @@ static bool plan_as_asked(Planner *planner, const PlanRequest *request, Error *e
                                : trains                ? planner->batch.micro
                                                        : DEFAULT_EVAL_BATCH;
     if (!check_batch("a rank's batch", request->model, share, longest, error) ||
-        !check_batch("an evaluation batch", request->model, eval_batch, eval_longest, error))
+        !check_batch("an evaluation batch", request->model, eval_batch, eval_longest, error) ||
+        (infers && !check_search(&request->search, eval_batch, error)))
         return false;
 
     const Model *model = request->model;
