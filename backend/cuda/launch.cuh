@@ -12,6 +12,11 @@ DEVICE_FN void await_previous_kernel(void) {
 #endif
 }
 
+/* Brings an address's line to the L2 cache. A kernel may do this before it awaits the previous. */
+DEVICE_FN void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 template <typename... Parameters, typename... Arguments>
 static inline void launch_early_with_shared(Device *device, void (*kernel)(Parameters...),
                                             dim3 grid, dim3 block, size_t shared_bytes,

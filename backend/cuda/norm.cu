@@ -43,7 +43,7 @@ template <int K> DEVICE_FN Floats<K> line_sums(Floats<K> x) {
 /* Brings what the previous kernel does not write as far as L2, while that kernel still runs. */
 template <typename T> DEVICE_FN void prefetch_if(bool wanted, const void *array, int64_t index) {
     if (wanted && array)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const T *)array + index));
+        prefetch_line((const T *)array + index);
 }
 
 /* A block is one line, and takes ROWS neighbouring rows. */

@@ -129,7 +129,7 @@ __global__ static void __launch_bounds__(THREADS, 4)
     constexpr int BATCH = 32 / sizeof(T);
     const int index = list.index_of(blockIdx.x), place = blockIdx.x - list.first_blocks[index];
     const SquareSums &op = list.of[index];
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.run.chunks + place));
+    prefetch_line(op.run.chunks + place);
     await_previous_kernel();
     const Chunk chunk = op.run.chunks[place];
     const int64_t start = chunk.offset - op.run.origin;

@@ -113,7 +113,7 @@ template <typename S> DEVICE_FN void prefetch_for_epilogue(const SmallWork &work
     const int row = tile_top() + thread % SIDE, column = tile_left<S>() + thread / SIDE * SIDE;
     const auto prefetch = [](const void *array, int64_t index) {
         if (array)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"((const uint16_t *)array + index));
+            prefetch_line((const uint16_t *)array + index);
     };
     if (thread >= S::WIDTH || column >= work.op.n)
         return;

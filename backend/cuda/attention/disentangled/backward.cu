@@ -98,8 +98,7 @@ DEVICE_FN void finish_chunk(Products &dx, Products &share, float4 *square,
 
 /* The shares are too large to stay in the L2 cache, so each step asks for the next one's square. */
 template <typename S> DEVICE_FN void prefetch_square(const float4 *square) {
-    asm volatile(
-        "prefetch.global.L2 [%0];" ::"l"(square + threadIdx.x * SQUARE_FLOATS / 4 / S::THREADS));
+    prefetch_line(square + threadIdx.x * SQUARE_FLOATS / 4 / S::THREADS);
 }
 
 template <typename S>

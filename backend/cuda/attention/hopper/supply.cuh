@@ -31,10 +31,6 @@ DEVICE_FN void load_tiles(Tile<SIDE, SIDE> (&tiles)[TENSORS][PANELS], const CUte
     }
 }
 
-DEVICE_FN void prefetch_line(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 enum Role { KEPT_ROWS, STREAMED_ROWS };
 
 /* Queries are streamed only for dk and dv, and by then their words and deltas are in the scratch.
