@@ -1,9 +1,9 @@
 /* The optimizers' arithmetic, written once for the host and for kernels.
  *
  * A fp32 operation here is what x86 does with FTZ and DAZ set: denormal inputs count as zero, and
- * the result is rounded to 24 bits and becomes zero if it is then below FLT_MIN. Other processors'
- * flushing differs just under FLT_MIN, so they get there in software. They have time to spare, and
- * x86, which runs the offloaded optimizer, has not.
+ * the result is rounded to 24 bits and becomes zero if it is then below FLT_MIN. Hopper's own
+ * flushing is the same, and takes less than half the instructions. That of other processors may
+ * differ just under FLT_MIN, so they get there in software.
  *
  * A long sum is made in fp64 lanes. Term i goes to lane i mod the number of lanes; then the upper
  * half of the lanes is added to the lower, until one is left. */
@@ -38,6 +38,24 @@ enum { SUM_LANES = 1024, ROW_LANES = 128 }; /* the second for Adafactor's sums a
 /* Inlined without fail, as the host's loops are vectorized only then. */
 #define EXACT_FN SHARED_FN __attribute__((always_inline))
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+
+EXACT_FN float exact_add(float a, float b) {
+    asm("add.rn.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+EXACT_FN float exact_mul(float a, float b) {
+    asm("mul.rn.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+EXACT_FN float flush_denormal(float x) {
+    return exact_add(x, -0.0f);
+}
+
+#else
+
 /* For what comes from memory. The operations below take only flushed values. */
 EXACT_FN float flush_denormal(float x) {
     return FLUSH_IN_SOFTWARE && fabsf(x) < FLT_MIN ? copysignf(0, x) : x;
@@ -48,10 +66,6 @@ EXACT_FN float exact_add(float a, float b) {
     return flush_denormal(UNFUSED(__fadd_rn(a, b), a + b));
 }
 
-EXACT_FN float exact_sub(float a, float b) {
-    return exact_add(a, -b);
-}
-
 /* Near FLT_MIN, twice the result is still a normal number, so it shows how 24 bits would
  * round. A product that they round up to FLT_MIN gets there with a denormal's fewer bits too. */
 EXACT_FN float exact_mul(float a, float b) {
@@ -60,6 +74,12 @@ EXACT_FN float exact_mul(float a, float b) {
         return result;
     const float twice = UNFUSED(__fmul_rn(a + a, b), (a + a) * b);
     return fabsf(twice) < 2 * FLT_MIN ? copysignf(0, result) : result;
+}
+
+#endif
+
+EXACT_FN float exact_sub(float a, float b) {
+    return exact_add(a, -b);
 }
 
 /* No quotient below FLT_MIN is near enough to round up to it in 24 bits. */

@@ -1,4 +1,5 @@
 /* The GPU's optimizers give the host's bits. Every failing case is printed. */
+#include <float.h>
 #include <math.h>
 
 #include "backend/host/update.h"
@@ -61,6 +62,54 @@ TEST(each_rule_gives_the_hosts_bits) {
     device_close(device);
     CHECK(fflush(stdout) == 0);
     CHECK_INT(failures, 0);
+}
+
+/* Of the products just under FLT_MIN, some are lost if a processor flushes before it rounds, and
+ * others survive if it rounds to a denormal's fewer bits. */
+TEST(moments_decay_to_zero_as_on_the_host) {
+    enum { COUNT = 4 };
+    Device *device = open_gpu();
+    struct Block {
+        float gradient[COUNT], master[COUNT], moments[2][COUNT];
+        Chunk chunk;
+        GradStats grad_stats;
+    } *gpu = device->backend->allocate(device, sizeof *gpu);
+    CHECK(gpu);
+    int rounded_up = 0, flushed = 0;
+    for (uint64_t trial = 0; trial < 200; trial++) {
+        const float beta = (float)(0.5 + 0.4 * random_unit(random_at(1, trial)));
+        struct Block host = {.chunk = {.count = COUNT}}, got;
+        float moment = nextafterf(nextafterf(FLT_MIN / beta, 0), 0);
+        for (int i = 0; i < COUNT; i++, moment = nextafterf(moment, 1)) {
+            const double shortfall = 1 - (double)moment * beta / FLT_MIN;
+            rounded_up += shortfall > 0 && shortfall < 0x1p-25;
+            flushed += shortfall > 0x1p-25 && shortfall < 0x1p-24;
+            host.moments[0][i] = -moment;
+            host.moments[1][i] = moment;
+        }
+        device_copy(device, STREAM_COMPUTE, gpu, &host, sizeof host);
+        Update updates[2];
+        for (int i = 0; i < 2; i++) {
+            struct Block *block = i ? gpu : &host;
+            updates[i] = (Update){.rule = {.kind = RULE_ADAMW, .keep = {beta, beta}, .eps = 1},
+                                  .run = {&block->chunk, 1},
+                                  .grad_stats = &block->grad_stats,
+                                  .gradient_type = DTYPE_F32,
+                                  .gradient = block->gradient,
+                                  .master = block->master,
+                                  .moment_type = DTYPE_F32,
+                                  .moments = {block->moments[0], block->moments[1]}};
+        }
+        op_update(device, &updates[1]);
+        device_copy(device, STREAM_COMPUTE, &got, gpu, sizeof got);
+        device_finish(device);
+        host_update(&updates[0]);
+        for (int i = 0; i < 2 * COUNT; i++)
+            CHECK_NEAR(got.moments[i / COUNT][i % COUNT], host.moments[i / COUNT][i % COUNT], 0);
+    }
+    CHECK(rounded_up > 20 && flushed > 20);
+    device->backend->release(device, gpu);
+    device_close(device);
 }
 
 TEST(the_gradient_check_of_many_chunks_is_the_hosts) {

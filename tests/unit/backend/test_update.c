@@ -214,7 +214,7 @@ static bool check_flushing(float a, float b) {
     return flush_denormal(a) == a && flush_denormal(b) == b && want[3] != got[1];
 }
 
-/* A GPU flushes with the same source as this file does. */
+/* A GPU other than Hopper flushes with the same source as this file does. */
 TEST(software_flushes_as_x86_does) {
     int near_misses = 0;
     for (uint64_t i = 0; i < 20000; i++) {
