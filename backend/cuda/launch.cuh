@@ -4,12 +4,21 @@
 
 #include "backend/cuda/elements.cuh"
 
-/* The first statement of every kernel that goes through launch_early. */
-DEVICE_FN void await_previous_kernel(void) {
+/* Lets the next kernel start where there is room, once each block of this one has said so. */
+DEVICE_FN void admit_next_kernel(void) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/* The first statement of every kernel that goes through launch_early. Unless `admit_next`, the
+ * kernel calls admit_next_kernel itself, near its end. */
+DEVICE_FN void await_previous_kernel(bool admit_next = true) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (admit_next)
+        admit_next_kernel();
 }
 
 /* Brings an address's line to the L2 cache. A kernel may do this before it awaits the previous. */

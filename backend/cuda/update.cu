@@ -10,8 +10,18 @@ enum {
     THREADS = SUM_LANES / QUAD,
     SLICES = 8, /* blocks to a chunk, in passes that make no sum over it */
     /* More blocks end sooner, so the kernels of the next forward pass wait less for room. */
-    ADAMW_SLICES = 16,
+    ADAMW_SLICES = 32,
+    ADAMW_THREADS = 4 * WARP,
 };
+
+/* On Hopper a block of AdamW has 32 registers a thread, so that it fits on an SM beside a large
+ * matmul: see matmul/pairs.cuh. */
+#if __CUDA_ARCH__ == 900
+#define ADAMW_BOUNDS __launch_bounds__(ADAMW_THREADS, 16)
+#else
+#define ADAMW_BOUNDS
+#endif
+
 static_assert(ROW_LANES == 4 * WARP, "sum_rows keeps four lanes in a thread");
 
 static_assert(MOMENT_BLOCK == QUAD * WARP, "a warp holds one block of each moment");
@@ -303,14 +313,14 @@ typedef struct {
 } Squares;
 
 /* This thread's quads in one of `slices` interleaved parts of the chunk. `squares` may be NULL. */
-template <typename T>
+template <typename T, int BLOCK_THREADS>
 DEVICE_FN void step_quads(const Update *op, const Chunk *chunk, int slices, bool wide,
                           Squares *squares) {
     const Rule rule = chunk_rule(op, chunk);
     const PassUse use = rule_pass_use(rule.kind, op->pass);
     const float factor = op->grad_stats->factor;
-    const int first = blockIdx.x % slices * SUM_LANES + QUAD * threadIdx.x;
-    for (int i = first; i < chunk->count; i += slices * SUM_LANES) {
+    const int first = QUAD * (blockIdx.x % slices * BLOCK_THREADS + threadIdx.x);
+    for (int i = first; i < chunk->count; i += QUAD * slices * BLOCK_THREADS) {
         const int64_t at = chunk->offset - op->run.origin + i;
         const int left = chunk->count - i;
         Quad master = {}, moments[2] = {}, gradient = {};
@@ -352,15 +362,15 @@ DEVICE_FN void step_quads(const Update *op, const Chunk *chunk, int slices, bool
     }
 }
 
-template <typename T>
+template <typename T, int BLOCK_THREADS = THREADS>
 DEVICE_FN void step_chunk(const Update *op, const Chunk *chunk, int slices, Squares *squares) {
     const int64_t at = chunk->offset - op->run.origin;
     if (chunk->count % QUAD == 0 && quads_fit(op->gradient_type, op->gradient, at) &&
         quads_fit(DTYPE_F32, op->master, at) && quads_fit(op->moment_type, op->moments[0], at) &&
         quads_fit(op->moment_type, op->moments[1], at) && quads_fit(op->type, op->weights, at))
-        step_quads<T>(op, chunk, slices, true, squares);
+        step_quads<T, BLOCK_THREADS>(op, chunk, slices, true, squares);
     else
-        step_quads<T>(op, chunk, slices, false, squares);
+        step_quads<T, BLOCK_THREADS>(op, chunk, slices, false, squares);
 }
 
 /* A rule's last pass. */
@@ -372,14 +382,24 @@ template <typename T> __global__ static void move_kernel(Update op) {
 
 /* The same for AdamW with fp32 moments, the usual case. Making those constants removes the other
  * cases' branches and registers from the kernel. */
-template <typename T> __global__ static void adamw_kernel(Update op) {
+template <typename T> __global__ static void ADAMW_BOUNDS adamw_kernel(Update op) {
     await_previous_kernel();
     op.rule.kind = RULE_ADAMW;
     op.moment_type = DTYPE_F32;
     op.pass = 0;
     const Chunk chunk = op.run.chunks[blockIdx.x / ADAMW_SLICES];
     if (!op.grad_stats->skip)
-        step_chunk<T>(&op, &chunk, ADAMW_SLICES, NULL);
+        step_chunk<T, ADAMW_THREADS>(&op, &chunk, ADAMW_SLICES, NULL);
+}
+
+template <typename T> static void launch_adamw(Device *device, const Update *op) {
+    /* An SM divides its memory between cache and shared memory only when it is empty. So this asks
+     * for the division that the matmuls beside it have. */
+    if (device->gpu.has_wgmma)
+        CUDA_CHECK(cudaFuncSetAttribute(adamw_kernel<T>,
+                                        cudaFuncAttributePreferredSharedMemoryCarveout,
+                                        cudaSharedmemCarveoutMaxShared));
+    launch_early(device, adamw_kernel<T>, op->run.count * ADAMW_SLICES, ADAMW_THREADS, *op);
 }
 
 template <typename T> __global__ static void measure_kernel(Update op) {
@@ -448,7 +468,7 @@ template <typename T> static void launch_pass(Device *device, const Update *op) 
     const cudaStream_t stream = compute_stream(device);
     const unsigned chunks = op->run.count;
     if (op->rule.kind == RULE_ADAMW && op->moment_type == DTYPE_F32)
-        launch_early(device, adamw_kernel<T>, chunks * ADAMW_SLICES, THREADS, *op);
+        launch_adamw<T>(device, op);
     else if (op->pass == rule_passes(op->rule.kind) - 1)
         move_kernel<T><<<chunks * SLICES, THREADS, 0, stream>>>(*op);
     else if (pass_measures(op->rule.kind, op->pass))

@@ -104,11 +104,13 @@ DEVICE_FN void prefetch_tile(const void *matrix, int top, int left, int rows, in
 }
 
 /* An epilogue has `prefetch` and `run`, which its warps call before and after a tile is there. If
- * it `PAIRS_HALVES`, a tile's halves come from the same columns of the two halves of the result. */
+ * it `PAIRS_HALVES`, a tile's halves come from the same columns of the two halves of the result.
+ * Its threads have `REGISTERS` each, and fewer than 96 leave room for the update: see pairs.cuh. */
 
 /* Stores c, with the bias and the old c added. */
 template <typename T> struct StoreEpilogue {
     static constexpr bool PAIRS_HALVES = false;
+    static constexpr int REGISTERS = 96;
     Matmul op;
 
     __device__ void prefetch(ResultTile &result, int top, int left) const {
@@ -137,6 +139,7 @@ template <typename T> struct StoreEpilogue {
 /* Stores c with its first heads rotated. A thread takes the same pairs of every head in a row. */
 template <typename T> struct RotaryEpilogue {
     static constexpr bool PAIRS_HALVES = false;
+    static constexpr int REGISTERS = 80;
     static constexpr int HEAD_SIZE = 64, HALF = HEAD_SIZE / 2, LANES_A_ROW = HALF / PACK;
     Matmul op;
     Rotary rotary;
@@ -187,6 +190,7 @@ typedef ActivationForm<ACTIVATION_GELU_TANH, true, true> GatedTanhGeluWithDropou
 template <typename T, typename Form, bool COPIES = false> struct ActivationEpilogue {
     static_assert(!COPIES || !Form::GATED);
     static constexpr bool PAIRS_HALVES = Form::GATED;
+    static constexpr int REGISTERS = COPIES ? 96 : 64;
     Activation args;
 
     __device__ void prefetch(ResultTile &result, int top, int left) const {
@@ -221,6 +225,7 @@ template <typename T, typename Form, bool COPIES = false> struct ActivationEpilo
  * partial sums for the bias's gradient. */
 template <typename T, typename Form, bool COPIES = false> struct ActivationBackwardEpilogue {
     static constexpr bool PAIRS_HALVES = false;
+    static constexpr int REGISTERS = 96;
     ActivationBackward args;
     float *partials;
 

@@ -21,6 +21,7 @@ enum {
     LOADING_WARP = EPILOGUE_WARPS,
     MULTIPLYING_WARPS = 2 * GROUP_WARPS,
     THREADS = (LOADING_WARP + 1 + MULTIPLYING_WARPS) * WARP,
+    MULTIPLYING_REGISTERS = 160,
     BAND = 16,
 };
 
@@ -88,6 +89,7 @@ template <Inner B_INNER> DEVICE_FN void load_tiles(Shared &shared, const Work &w
         load_term<B_INNER>(shared, at, work.full_rank, top, half_left);
         load_term<B_INNER>(shared, at, work.low_rank, top, half_left);
     });
+    admit_next_kernel();
     await_twin(shared.stage_empty, at);
 }
 
@@ -153,7 +155,7 @@ DEVICE_FN void finish_tiles(Shared &shared, const Work &work, const Epilogue &ep
 #endif
 
 template <typename T, Inner B_INNER, typename Epilogue>
-static __global__ void IN_PAIRS(THREADS)
+static __global__ void IN_LEAN_PAIRS(THREADS, (MULTIPLYING_REGISTERS + Epilogue::REGISTERS) / 2)
     matmul_kernel(const __grid_constant__ Work work, const __grid_constant__ Epilogue epilogue) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     Shared &shared = dynamic_shared<Shared>();
@@ -166,15 +168,15 @@ static __global__ void IN_PAIRS(THREADS)
         shared.result_empty.init(EPILOGUE_WARPS * WARP);
     }
     publish_barriers();
-    await_previous_kernel();
+    await_previous_kernel(false);
 
     /* The warps that hold the sums take registers from the others. */
     const int warp = uniform_warp_id();
     if (warp > LOADING_WARP) {
-        take_registers<160>();
+        take_registers<MULTIPLYING_REGISTERS>();
         multiply_tiles<T, B_INNER>(shared, work);
     } else {
-        give_registers<96>();
+        give_registers<Epilogue::REGISTERS>();
         if (warp < EPILOGUE_WARPS)
             finish_tiles(shared, work, epilogue);
         else if (threadIdx.x == LOADING_WARP * WARP)

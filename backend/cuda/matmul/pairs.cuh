@@ -1,5 +1,9 @@
 /* What the large matmuls share. One block stays on each SM and takes tiles of the result in turn.
- * Blocks come in pairs with one tile above the other, and each loads half of their b, for both. */
+ * Blocks come in pairs with one tile above the other, and each loads half of their b, for both.
+ *
+ * The forward pass runs beside the previous step's update, which needs the memory's bandwidth and
+ * no tensor cores. So its matmuls leave registers for one or two of the update's blocks on each SM.
+ * They also admit the next kernel late, so that it does not queue ahead of those blocks. */
 #pragma once
 
 #include "backend/cuda/matmul/boxes.cuh"
@@ -11,6 +15,14 @@ enum { PAIR = 2, TILE_K = BOX_WIDTH };
 #define IN_PAIRS(threads) __launch_bounds__(threads, 1) __cluster_dims__(PAIR)
 #else
 #define IN_PAIRS(threads)
+#endif
+
+/* The same, for one that starts with fewer registers than it could have. CUDA has that from 12.4.
+ */
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && defined(__maxnreg__)
+#define IN_LEAN_PAIRS(threads, registers) __maxnreg__(registers) __cluster_dims__(PAIR)
+#else
+#define IN_LEAN_PAIRS(threads, registers) IN_PAIRS(threads)
 #endif
 
 /* A place in a ring of stages. */

@@ -120,22 +120,24 @@ DEVICE_FN void multiply_tiles(Shared<S, B_INNER> &shared, const Work &work, int 
 #endif
 
 template <typename T, typename S, Inner B_INNER, bool DROPS>
-__global__ void IN_PAIRS(S::THREADS) residual_matmul_kernel(const __grid_constant__ Work work) {
+__global__ void IN_LEAN_PAIRS(S::THREADS, 160)
+    residual_matmul_kernel(const __grid_constant__ Work work) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     auto &shared = dynamic_shared<Shared<S, B_INNER>>();
     shared.ring.init(0);
-    await_previous_kernel();
+    await_previous_kernel(false);
 
     const int warp = uniform_warp_id();
     if (warp < S::MULTIPLYING_WARPS) {
-        take_registers<232>();
+        take_registers<224>();
         multiply_tiles<T, DROPS>(shared, work, warp);
     } else {
-        give_registers<40>();
+        give_registers<32>();
         if (warp == S::MULTIPLYING_WARPS && elect_one()) {
             typename decltype(shared.ring)::Cursor at = {};
             each_tile(work.matmul,
                       [&](TilePlace tile) { shared.ring.load(at, work.matmul, tile); });
+            admit_next_kernel();
             await_twin(shared.ring.empty, at);
         }
     }
