@@ -64,6 +64,7 @@ endif
 # MPI and NCCL are used if their headers are found, and loaded only by a run that needs them.
 MPI_CFLAGS ?= $(shell pkg-config --cflags-only-I mpi-c 2>/dev/null)
 $(BUILD)/zero/comm/mpi.c.o: ALL_CFLAGS += $(MPI_CFLAGS:-I%=-isystem %)
+$(patsubst %,$(BUILD)/%.c.o,zero/comm/mpi zero/comm/nccl hub/curl): $(BUILD)/headers.stamp
 
 objects = $(patsubst %,$(BUILD)/%.o,$(1))
 programs = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)))
@@ -217,6 +218,12 @@ $(BUILD)/base/containers.c.o: ALL_CFLAGS += -fno-sanitize=shift,bounds
 
 $(BUILD)/sources.stamp: FORCE
 	$(call stamp,$(SOURCES))
+
+# The optional headers that are there, so that a library that is installed later comes into use.
+found = $(shell $(CC) $(MPI_CFLAGS) $(CUDA_HOME:%=-I%/include) -include $(1) -E - </dev/null \
+                >/dev/null 2>&1 && echo $(1))
+$(BUILD)/headers.stamp: FORCE | $(BUILD)/ready
+	$(call stamp,$(foreach header,mpi.h nccl.h curl/curl.h,$(call found,$(header))))
 
 # Every CUDA file waits for this, so a toolkit that does not suit is named before nvcc fails.
 $(BUILD)/gpus.stamp: FORCE
