@@ -80,12 +80,13 @@ TEST(moments_decay_to_zero_as_on_the_host) {
         const float beta = (float)(0.5 + 0.4 * random_unit(random_at(1, trial)));
         struct Block host = {.chunk = {.count = COUNT}}, got;
         float moment = nextafterf(nextafterf(FLT_MIN / beta, 0), 0);
-        for (int i = 0; i < COUNT; i++, moment = nextafterf(moment, 1)) {
+        for (int i = 0; i < COUNT; i++) {
             const double shortfall = 1 - (double)moment * beta / FLT_MIN;
             rounded_up += shortfall > 0 && shortfall < 0x1p-25;
             flushed += shortfall > 0x1p-25 && shortfall < 0x1p-24;
             host.moments[0][i] = -moment;
             host.moments[1][i] = moment;
+            moment = nextafterf(moment, 1);
         }
         device_copy(device, STREAM_COMPUTE, gpu, &host, sizeof host);
         Update updates[2];
