@@ -4,7 +4,7 @@
 enum {
     SLICES = 8, /* blocks to a chunk, in passes that make no sum over it */
     /* More blocks end sooner, so the kernels of the next forward pass wait less for room. */
-    ADAMW_SLICES = 32,
+    ADAMW_SLICES = 64,
     ADAMW_THREADS = 4 * WARP,
 };
 
