@@ -7,8 +7,9 @@
 #include "data/samples/holdout.h"
 #include "data/samples/own_ids.h"
 
-/* Samples are gathered into blocks, and the threads tokenize a batch of blocks at a time. The
- * records are written in order, so the file does not depend on the number of threads. */
+/* Samples are gathered into blocks, and the threads tokenize a batch of blocks at a time, while
+ * one of them writes the previous batch. The records are written in order, so the file does not
+ * depend on the number of threads. */
 enum { BLOCK_SAMPLES = 128, BLOCK_BYTES = 64 * KIB, BATCH_BLOCKS = 64 };
 
 typedef struct {
@@ -25,6 +26,7 @@ typedef struct {
     Tally *tally;
     Block blocks[BATCH_BLOCKS];
     int filled;
+    char *unwritten[BATCH_BLOCKS]; /* the previous batch's records */
 
     /* Pre-training joins all lines and cuts the result into examples of this length. It is 0 when
      * each row is an example of its own. */
@@ -64,9 +66,7 @@ static void block_clear(Block *block) {
     *block = (Block){0};
 }
 
-static void encode_block(void *context, int64_t index, int thread) {
-    Conversion *conversion = context;
-    Block *block = &conversion->blocks[index];
+static void encode_block(const Conversion *conversion, Block *block) {
     block->builder = (RecordBuilder){.spec = conversion->spec, .split = conversion->split};
     for (int64_t i = 0; i < arrlen(block->samples); i++) {
         block->builder.tally.file = block->samples[i].file;
@@ -105,13 +105,41 @@ static bool join_lines(Conversion *conversion, Slice lines, Error *error) {
 }
 
 static bool write_batch(Conversion *conversion, Error *error) {
-    threads_run(BATCH_BLOCKS, encode_block, conversion);
     for (int i = 0; i < BATCH_BLOCKS; i++) {
-        Block *block = &conversion->blocks[i];
-        Slice records = buffer_slice(block->builder.records);
+        Slice records = buffer_slice(conversion->unwritten[i]);
         if (!(conversion->joined_length > 0 ? join_lines(conversion, records, error)
                                             : token_writer_add(conversion->writer, records, error)))
             return false;
+        arrfree(conversion->unwritten[i]);
+    }
+    return true;
+}
+
+typedef struct {
+    Conversion *conversion;
+    Error *error;
+    bool written;
+} BatchWork;
+
+/* Writing takes longest, so it comes first. */
+static void write_or_encode(void *context, int64_t index, int thread) {
+    BatchWork *work = context;
+    if (index == 0)
+        work->written = write_batch(work->conversion, work->error);
+    else
+        encode_block(work->conversion, &work->conversion->blocks[index - 1]);
+}
+
+/* Writes the previous batch, and leaves this one unwritten. */
+static bool encode_batch(Conversion *conversion, Error *error) {
+    BatchWork work = {.conversion = conversion, .error = error};
+    threads_run(1 + BATCH_BLOCKS, write_or_encode, &work);
+    if (!work.written)
+        return false;
+    for (int i = 0; i < BATCH_BLOCKS; i++) {
+        Block *block = &conversion->blocks[i];
+        conversion->unwritten[i] = block->builder.records;
+        block->builder.records = NULL;
         tally_merge(conversion->tally, &block->builder.tally);
         block_clear(block);
     }
@@ -130,10 +158,11 @@ static bool convert_samples(Conversion *conversion, SampleReader *reader, Error 
         block_add(block, sample);
         conversion->filled +=
             arrlen(block->samples) == BLOCK_SAMPLES || block->bytes >= BLOCK_BYTES;
-        if (conversion->filled == BATCH_BLOCKS && !write_batch(conversion, error))
+        if (conversion->filled == BATCH_BLOCKS && !encode_batch(conversion, error))
             return false;
     }
-    return result == READ_END && write_batch(conversion, error) &&
+    return result == READ_END && encode_batch(conversion, error) &&
+           write_batch(conversion, error) &&
            (arrlen(conversion->joined) == 0 || write_joined(conversion, error));
 }
 
@@ -159,8 +188,10 @@ static bool convert_text(SampleReader *reader, TokenWriter *writer, Error *error
         conversion->held_out = holdout_choose(spec_file(spec, SPLIT_TRAIN), spec, error);
     const bool ok =
         (!is_divided || conversion->held_out) && convert_samples(conversion, reader, error);
-    for (int i = 0; i < BATCH_BLOCKS; i++)
+    for (int i = 0; i < BATCH_BLOCKS; i++) {
         block_clear(&conversion->blocks[i]);
+        arrfree(conversion->unwritten[i]);
+    }
     arrfree(conversion->joined);
     arrfree(conversion->held_out);
     free(conversion);
