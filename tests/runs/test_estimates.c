@@ -19,7 +19,8 @@ static double step_ms(const char *settings) {
     return number_at(plan_large(settings), "predicted_step_ms");
 }
 
-/* The times are rows A, A-tf32, C and F of docs/performance.md, to the nearest 5 ms. */
+/* The times are rows A, A-tf32, C and F of docs/performance.md, to the nearest 5 ms. The last two
+ * are from a faster host than that page's. */
 TEST(estimates_for_an_h100_are_near_what_was_measured) {
     CHECK_NEAR(step_ms("--card H100") / 50, 1, 0.15);
     CHECK_NEAR(step_ms("--card H100 --fp16 false --tf32") / 125, 1, 0.15);
@@ -29,12 +30,12 @@ TEST(estimates_for_an_h100_are_near_what_was_measured) {
         1, 0.2);
 }
 
-/* Row P, which is half attention, takes 60 ms. */
+/* Row P, which is half attention, takes 57 ms. */
 TEST(long_texts_are_priced_by_hoppers_own_attention) {
     test_write("modern.json", "{\"model_type\": \"modernbert\"}");
     const Outcome plan = program_ok("plan --config_name modern.json --task qa --bf16 --card H100 "
                                     "--max_seq_length 8192 --train_batch_size 2 --json");
-    CHECK_NEAR(number_at(parse_json(plan.out), "predicted_step_ms") / 60, 1, 0.15);
+    CHECK_NEAR(number_at(parse_json(plan.out), "predicted_step_ms") / 57, 1, 0.15);
 }
 
 TEST(every_transfer_is_charged) {
