@@ -27,6 +27,9 @@ LDLIBS += -l:libutf8proc.a -l:libsnappy.a -l:libzstd.a -l:liblz4.a -l:libyaml.a 
 COMMA := ,
 # The files that match a pattern, in some folders or up to two levels below them.
 files = $(sort $(wildcard $(foreach folder,$(1),$(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
+# A header's name if the compiler finds it, and otherwise nothing.
+found = $(shell $(CC) $(MPI_CFLAGS) $(CUDA_HOME:%=-I%/include) -include $(1) -E - </dev/null \
+                >/dev/null 2>&1 && echo $(1))
 
 FOLDERS := base backend checkpoint commands config data hub model offload reports run tasks \
            training zero
@@ -36,8 +39,7 @@ ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 ARCHS := $(shell printf '%s\n' $(CUDA_ARCHS) | sort -nu)
 SOURCES += $(filter-out %/absent.c,$(call files,backend/cuda,*.c) $(call files,backend/cuda,*.cu))
-CUDNN ?= $(shell $(CC) -isystem $(CUDA_HOME)/include -include cudnn_graph.h -E - </dev/null \
-                 >/dev/null 2>&1 && echo 1)
+CUDNN ?= $(if $(call found,cudnn_graph.h),1)
 NVCCFLAGS ?= -O3 -lineinfo
 PTX_ARCH ?= $(lastword $(ARCHS))
 # Hopper's own instructions need sm_90a. The newest GPU's plain PTX goes in too, for the driver to
@@ -220,8 +222,6 @@ $(BUILD)/sources.stamp: FORCE
 	$(call stamp,$(SOURCES))
 
 # The optional headers that are there, so that a library that is installed later comes into use.
-found = $(shell $(CC) $(MPI_CFLAGS) $(CUDA_HOME:%=-I%/include) -include $(1) -E - </dev/null \
-                >/dev/null 2>&1 && echo $(1))
 $(BUILD)/headers.stamp: FORCE | $(BUILD)/ready
 	$(call stamp,$(foreach header,mpi.h nccl.h curl/curl.h,$(call found,$(header))))
 
