@@ -8,7 +8,12 @@
 static const double MEMORY_EFFICIENCY = 0.8;
 
 static double matmul_efficiency(GpuMath math) {
-    return math == GPU_MATH_FP32 ? 0.72 : math == GPU_MATH_TF32 ? 0.5 : 0.66;
+    switch (math) {
+    case GPU_MATH_FP32: return 0.72;
+    case GPU_MATH_TF32: return 0.5;
+    case GPU_MATH_SPLIT_FP32: return 0.54; /* its kernel must also split the operands */
+    default: return 0.66;
+    }
 }
 
 DeviceRates device_rates_of_gpu(const GpuInfo *gpu, bool tf32) {

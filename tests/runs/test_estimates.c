@@ -19,11 +19,12 @@ static double step_ms(const char *settings) {
     return number_at(plan_large(settings), "predicted_step_ms");
 }
 
-/* The times are rows A, A-tf32, C and F of docs/performance.md, to the nearest 5 ms. The last two
- * are from a faster host than that page's. */
+/* The times are rows A, A-tf32, A-fp32, C and F of docs/performance.md, to the nearest 5 ms. The
+ * last two are from a faster host than that page's. */
 TEST(estimates_for_an_h100_are_near_what_was_measured) {
     CHECK_NEAR(step_ms("--card H100") / 50, 1, 0.15);
     CHECK_NEAR(step_ms("--card H100 --fp16 false --tf32") / 125, 1, 0.15);
+    CHECK_NEAR(step_ms("--card H100 --fp16 false") / 295, 1, 0.15);
     CHECK_NEAR(step_ms("--card H100" OPTIMIZER) / 110, 1, 0.2);
     CHECK_NEAR(
         step_ms("--card H100 --activation_checkpointing.cpu_checkpointing" OPTIMIZER WEIGHTS) / 130,
