@@ -302,9 +302,10 @@ ReadResult lines_next_unchecked(LineReader *reader, Line *line, Error *error) {
     char *text = reader->buffer + reader->start;
     reader->start += length;
     reader->start += reader->start < reader->end; /* the newline */
-    length -= length > 0 && text[length - 1] == '\r';
+    const bool is_crlf = length > 0 && text[length - 1] == '\r';
+    length -= is_crlf;
     text[length] = '\0';
-    *line = (Line){text, length, ++reader->lines};
+    *line = (Line){text, length, ++reader->lines, is_crlf};
     return READ_ONE;
 }
 

@@ -30,6 +30,7 @@ typedef struct {
     const char *text;
     size_t length;
     int64_t number; /* from 1 */
+    bool is_crlf;   /* it ended in "\r\n" */
 } Line;
 
 typedef enum { READ_ONE, READ_END, READ_ERROR } ReadResult;

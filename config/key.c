@@ -190,8 +190,8 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
 uint64_t config_hash_data_options(const DataOptions *options) {
     const Config config = {.data = *options}, unset = {0};
     KeyName *names = key_names_of_fields();
-    /* These two change token files, but have no key. */
-    uint64_t hash = options->labels_by_value;
+    /* These three change token files, but have no key. */
+    uint64_t hash = options->labels_by_value + 2 * options->unify_line_breaks;
     if (options->leader_column_names)
         hash = hash_text(hash, options->leader_column_names);
     for (const KeyName *name = names; name < names + arrlen(names); name++) {

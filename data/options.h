@@ -22,6 +22,9 @@ typedef struct DataOptions {
     /* Not a key: in prediction, the columns that the model was trained on, ending in NULL. A line
      * that names one of them is a header. */
     const char *const *trained_columns;
+    /* Not a key: a resumed run may need the earlier rule, by which every line break in a quoted
+     * cell was read as "\n". */
+    bool unify_line_breaks;
     const char *id_column;
     const char *token_cache_dir;
     bool overwrite_cache;

@@ -15,7 +15,7 @@
 #include "data/files/token_folder.h"
 
 /* Raise this when the same data and options come to give other records. */
-enum { CONVERSION_REVISION = 6 };
+enum { CONVERSION_REVISION = 7 };
 
 static uint64_t mix_bytes(uint64_t key, const void *bytes, size_t size) {
     uint64_t sums = (uint64_t)crc32_z(0, bytes, size) << 32 | adler32_z(1, bytes, size);

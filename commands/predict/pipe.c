@@ -165,9 +165,10 @@ static ReadResult next_line(void *context, int64_t number, Line *line, Error *er
         arrput(pipe->buffer, '\n');
     char *text = pipe->buffer + pipe->used;
     pipe->used += length + 1;
-    length -= length > 0 && text[length - 1] == '\r';
+    const bool is_crlf = length > 0 && text[length - 1] == '\r';
+    length -= is_crlf;
     text[length] = '\0';
-    *line = (Line){text, length, number};
+    *line = (Line){text, length, number, is_crlf};
     if (utf8_valid_length(text, length) == length)
         return READ_ONE;
     input_error(error, "%s:%" PRId64 ": the text is not UTF-8; convert it, or set encoding",

@@ -60,13 +60,15 @@ static const char *copy_cell(Cells *cells, const char *at, const char *end, Dial
 
 void cells_add_line(Cells *cells, Slice line, Dialect dialect) {
     const char *end = line.bytes + line.length;
-    if (cells->in_quotes)
-        arrput(cells->text, '\n');
     for (const char *at = line.bytes; (at = copy_cell(cells, at, end, dialect)); at++) {
         end_cell(cells);
         if (at == end || cells_count(cells) > MOST_COLUMNS)
             return;
     }
+}
+
+void cells_add_line_break(Cells *cells, const char *line_break) {
+    buffer_append(&cells->text, slice_of(line_break));
 }
 
 void cells_add(Cells *cells, Slice text) {

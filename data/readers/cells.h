@@ -23,6 +23,9 @@ typedef struct {
  * than MOST_COLUMNS cells. */
 void cells_add_line(Cells *cells, Slice line, Dialect dialect);
 
+/* Call this after a line that leaves `in_quotes` set, as its line break is part of the cell. */
+void cells_add_line_break(Cells *cells, const char *line_break);
+
 void cells_add(Cells *cells, Slice text);
 int64_t cells_count(const Cells *cells);
 Slice cells_at(const Cells *cells, int64_t index);

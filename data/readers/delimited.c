@@ -78,6 +78,7 @@ static ReadResult read_cells(Delimited *reader, Cells *cells, Error *error) {
             measure_line(reader, lines->text);
         if (!cells->in_quotes)
             break;
+        cells_add_line_break(cells, reader->file->unify_line_breaks ? "\n" : lines->ending);
         result = data_lines_next(lines, error);
         if (result == READ_END || arrlen(cells->text) > MOST_ROW_BYTES)
             return bad_row(reader, "a quote opens in this row and does not close", error);

@@ -11,7 +11,8 @@ typedef struct {
     const char *path;
     const char *encoding; /* NULL for UTF-8 or UTF-16 */
     Tally *tally;
-    bool keeps_bad_rows; /* see TABLE_KEEP_BAD_ROWS */
+    bool keeps_bad_rows;    /* see TABLE_KEEP_BAD_ROWS */
+    bool unify_line_breaks; /* see DataOptions */
     /* Optional. Gives the lines that follow the file's last, where it is the start of a pipe. */
     ReadResult (*read_on)(void *context, int64_t number, Line *line, Error *error);
     void *context;

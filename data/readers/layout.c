@@ -85,8 +85,10 @@ static Cells *split_rows(const FirstLines *first, Dialect dialect) {
     Cells *rows = NULL, row = {0};
     for (int64_t line = 0; line < cells_count(&first->lines); line++) {
         cells_add_line(&row, cells_at(&first->lines, line), dialect);
-        if (row.in_quotes)
+        if (row.in_quotes) {
+            cells_add_line_break(&row, "\n");
             continue;
+        }
         if (cells_filled_count(&row) > 0)
             arrput(rows, row);
         else

@@ -28,6 +28,7 @@ ReadResult data_lines_next(DataLines *lines, Error *error) {
         if (result != READ_ONE)
             return result;
         lines->rest = (Slice){line.text, line.length};
+        lines->is_crlf = line.is_crlf;
     }
     Slice rest = lines->rest;
     bool may_split = lines->number++ == 0 || lines->splits_at_return;
@@ -35,6 +36,10 @@ ReadResult data_lines_next(DataLines *lines, Error *error) {
     lines->splits_at_return |= end != NULL;
     lines->text = end ? (Slice){rest.bytes, (size_t)(end - rest.bytes)} : rest;
     lines->rest = end ? slice_between(rest, lines->text.length + 1, rest.length) : (Slice){0};
+    if (end) /* A "\r" is last in the reader's line only if another one followed it. */
+        lines->ending = lines->rest.length > 0 ? "\r" : "\r\r\n";
+    else
+        lines->ending = lines->is_crlf ? "\r\n" : "\n";
     return READ_ONE;
 }
 

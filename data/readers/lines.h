@@ -6,14 +6,16 @@
 #include "data/readers/encoding.h"
 
 typedef struct {
-    Slice text;     /* the current line, which is valid until the next one is read */
-    int64_t number; /* from 1 */
+    Slice text;         /* the current line, which is valid until the next one is read */
+    const char *ending; /* the line break that follows it in the file */
+    int64_t number;     /* from 1 */
 
     DataFile *file;
     LineReader *reader;
     int64_t lines_read; /* from `reader`, whose lines end only at "\n" */
     bool splits_at_return;
-    Slice rest; /* what remains of the reader's last line */
+    Slice rest;   /* what remains of the reader's last line */
+    bool is_crlf; /* that line ended in "\r\n" */
 
     /* The look-ahead of data_lines_next_inner: blank lines to return, and then `held`. */
     int64_t lines_held;

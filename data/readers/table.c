@@ -188,7 +188,9 @@ bool table_open(Table *table, const char *source, const DataOptions *options, in
     *table = (Table){.paths = source_files(source, error),
                      .options = *options,
                      .flags = flags,
-                     .file = {.tally = tally, .keeps_bad_rows = flags & TABLE_KEEP_BAD_ROWS}};
+                     .file = {.tally = tally,
+                              .keeps_bad_rows = flags & TABLE_KEEP_BAD_ROWS,
+                              .unify_line_breaks = options->unify_line_breaks}};
     if (!table->paths)
         return false;
     table->shared_length = source_shared_length(table->paths);

@@ -85,6 +85,27 @@ static bool has_saved_examples(const Dataset *train, const Resume *resume) {
     return !saved || strtoull(saved, NULL, 16) == dataset_info(train)->fingerprint;
 }
 
+/* Returns the training examples that `spec` gives if they are the checkpoint's, or else NULL. */
+static Dataset *open_if_saved(const DataSpec *spec, const Resume *resume) {
+    Dataset *train = dataset_open(spec, SPLIT_TRAIN, NULL, &(Error){0});
+    if (train && has_saved_examples(train, resume))
+        return train;
+    dataset_close(train);
+    return NULL;
+}
+
+/* Changes `spec` to the rules of revision 3, and then does the same. */
+static Dataset *open_by_revision_3(Run *run, DataSpec *spec, const Resume *resume) {
+    const Dataset *today = run->datasets[SPLIT_TRAIN];
+    char *token_file = find_token_file(spec, path_parent(dataset_info(today)->path).text);
+    run->paths.earlier_token_file = token_file;
+    if (token_file)
+        spec->options.files[SPLIT_TRAIN] = token_file;
+    if (run->task->use_earlier_rules)
+        run->task->use_earlier_rules(&spec->options, today);
+    return run->task->use_earlier_rules || token_file ? open_if_saved(spec, resume) : NULL;
+}
+
 /* The other splits follow the training file's columns and classes, so they are opened again. */
 static bool replace_datasets(Run *run, Dataset *train, Error *error) {
     for (Split split = 0; split < SPLIT_COUNT; split++) {
@@ -108,16 +129,11 @@ bool earlier_reading_restore(Run *run, const Resume *resume, Error *error) {
         return true;
     const char *source = today->source;
     DataSpec spec = run->spec;
-    char *token_file = find_token_file(&spec, path_parent(dataset_info(today)->path).text);
-    run->paths.earlier_token_file = token_file;
-    if (token_file)
-        spec.options.files[SPLIT_TRAIN] = token_file;
-    if (run->task->use_earlier_rules)
-        run->task->use_earlier_rules(&spec.options, today);
-    const bool differs = run->task->use_earlier_rules || token_file;
-    Dataset *earlier = differs ? dataset_open(&spec, SPLIT_TRAIN, NULL, &(Error){0}) : NULL;
-    if (!earlier || !has_saved_examples(earlier, resume)) {
-        dataset_close(earlier);
+    spec.options.unify_line_breaks = true; /* The latest change of rules is undone first. */
+    Dataset *earlier = open_if_saved(&spec, resume);
+    if (!earlier)
+        earlier = open_by_revision_3(run, &spec, resume);
+    if (!earlier) {
         log_note("if %s and the keys for data are as they were, then the version of Ballast that "
                  "wrote the checkpoint read that file by other rules; run that version's "
                  "`tokenize` with the same settings, or copy its token file into the cache, and "
@@ -125,6 +141,7 @@ bool earlier_reading_restore(Run *run, const Resume *resume, Error *error) {
                  source);
         return true;
     }
+    const char *token_file = run->paths.earlier_token_file;
     log_warning("the checkpoint's run read %s by earlier rules, and goes on with the same examples"
                 "%s%s; a new run would read it differently",
                 source, token_file ? ", from " : "", token_file ? token_file : "");

@@ -331,6 +331,10 @@ TEST(a_resumed_run_reads_labels_and_targets_by_its_own_rules) {
     check_earlier_run("targets", "targets.jsonl", "", 2.271230858);
 }
 
+TEST(a_resumed_run_reads_line_breaks_by_its_own_rules) {
+    check_earlier_run("line-breaks", "line-breaks.csv", "", 0.689960439);
+}
+
 TEST(a_resumed_run_finds_the_token_file_of_its_own_rules) {
     const char *name = "quotes.tsv-9e633403855284be.tokens";
     CHECK_REFUSED("training examples was 4 and is now 6", "%s",

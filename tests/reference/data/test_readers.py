@@ -48,7 +48,7 @@ def test_valid_files_are_read_as_pandas_reads_them(tmp_path, delimiter, has_head
     rng = random.Random(1)
     contents, expected = [], []
     for _ in range(FILES):
-        rows = make_rows(rng, WORDS * 3 + QUOTED + ["two\nlines"])
+        rows = make_rows(rng, WORDS * 3 + QUOTED + ["two\nlines", "web\r\nform"])
         encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
         text = write_csv(
             [HEADER] * has_header + rows,

@@ -185,6 +185,17 @@ TEST(column_names_serves_every_file_of_a_run) {
     CHECK_ROWS("a.tsv", "well, no\nyes, so\n", "text=well, no|\ntext=yes, so|\n", NULL);
 }
 
+TEST(a_quoted_cell_keeps_its_line_breaks_as_they_are) {
+    const char *rows = "id=1|text=a\r\n\r\nb\nc\rd\r\r\ne|\nid=2|text=f|\n";
+    static const char *const ENDINGS[] = {"\n", "\r\n", "\r", "\r\r\n"};
+    for (int i = 0; i < COUNT_OF(ENDINGS); i++) {
+        const char *end = ENDINGS[i];
+        CHECK_ROWS("a.csv",
+                   test_format("id,text%s1,\"a\r\n\r\nb\nc\rd\r\r\ne\"%s2,f%s", end, end, end),
+                   rows, NULL);
+    }
+}
+
 TEST(a_test_file_keeps_its_empty_rows) {
     flags = TABLE_TEST_FILE;
     CHECK_ROWS("a.csv", "id,text\n,\n\n1,a\n,\n\n", "id=|text=|\nid=1|text=a|\nid=|text=|\n", NULL);
