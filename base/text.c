@@ -292,6 +292,13 @@ bool lines_are_marked(const LineReader *reader) {
     return reader->marked;
 }
 
+Line line_in_place(char *text, size_t length, int64_t number) {
+    const bool is_crlf = length > 0 && text[length - 1] == '\r';
+    length -= is_crlf;
+    text[length] = '\0';
+    return (Line){text, length, number, is_crlf};
+}
+
 ReadResult lines_next_unchecked(LineReader *reader, Line *line, Error *error) {
     size_t length;
     if (!find_line(reader, &length, error))
@@ -302,10 +309,7 @@ ReadResult lines_next_unchecked(LineReader *reader, Line *line, Error *error) {
     char *text = reader->buffer + reader->start;
     reader->start += length;
     reader->start += reader->start < reader->end; /* the newline */
-    const bool is_crlf = length > 0 && text[length - 1] == '\r';
-    length -= is_crlf;
-    text[length] = '\0';
-    *line = (Line){text, length, ++reader->lines, is_crlf};
+    *line = line_in_place(text, length, ++reader->lines);
     return READ_ONE;
 }
 

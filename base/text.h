@@ -33,6 +33,10 @@ typedef struct {
     bool is_crlf;   /* it ended in "\r\n" */
 } Line;
 
+/* Makes a Line of the `length` bytes before a "\n", by writing '\0' over its line break. It borrows
+ * `text`. */
+Line line_in_place(char *text, size_t length, int64_t number);
+
 typedef enum { READ_ONE, READ_END, READ_ERROR } ReadResult;
 
 LineReader *lines_open(const char *path, Error *error); /* NULL on error; free with lines_close */

@@ -165,11 +165,8 @@ static ReadResult next_line(void *context, int64_t number, Line *line, Error *er
         arrput(pipe->buffer, '\n');
     char *text = pipe->buffer + pipe->used;
     pipe->used += length + 1;
-    const bool is_crlf = length > 0 && text[length - 1] == '\r';
-    length -= is_crlf;
-    text[length] = '\0';
-    *line = (Line){text, length, number, is_crlf};
-    if (utf8_valid_length(text, length) == length)
+    *line = line_in_place(text, length, number);
+    if (utf8_valid_length(line->text, line->length) == line->length)
         return READ_ONE;
     input_error(error, "%s:%" PRId64 ": the text is not UTF-8; convert it, or set encoding",
                 pipe->name, number);
